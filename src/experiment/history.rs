@@ -1,0 +1,92 @@
+//! Everything that has been counted for one experiment, in bounded room.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Count, Segment, Segments, Timeline, Variants};
+
+const MOST_PERIODS: usize = 256;
+
+/// Segments may hold this many cells, and this many more for each variant that each has shown.
+const SPARE_CELLS: usize = 500_000;
+const CELLS_PER_PAIR: usize = 5;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct History {
+    /// The sum over all segments.
+    pub timeline: Timeline,
+    /// `None` until a count names a segment.
+    pub segments: Option<Box<Segments>>,
+}
+
+impl History {
+    pub fn add(&mut self, count: &Count) {
+        if self.segments.is_none() && !count.segment.is_root() {
+            self.segments = Some(Box::new(Segments::rooted_in(&self.timeline)));
+        }
+        let period = self.timeline.add(count);
+        if let Some(segments) = &mut self.segments {
+            segments.add(&count.segment, count.variant, period, count.tally);
+        }
+        if self.timeline.periods.len() > MOST_PERIODS || self.fullness() > 1.0 {
+            while self.fold_a_quarter() && self.fullness() > 0.8 {}
+        }
+    }
+
+    fn fullness(&self) -> f64 {
+        let fullness =
+            |s: &Segments| s.cells as f64 / (SPARE_CELLS + CELLS_PER_PAIR * s.pairs) as f64;
+        self.segments.as_deref().map_or(0.0, fullness)
+    }
+
+    /// Returns whether there was anything to fold.
+    fn fold_a_quarter(&mut self) -> bool {
+        let moves = self.timeline.fold(self.timeline.periods.len() * 3 / 4);
+        if let Some(segments) = &mut self.segments {
+            segments.rearrange(|_, period| Some(moves.get(&period).copied().unwrap_or(period)));
+        }
+        !moves.is_empty()
+    }
+
+    /// Drops the counts of variants that the experiment no longer lists.
+    pub fn forget_all_but(&mut self, variants: &Variants) {
+        let listed = |variant| variants.position(variant).is_some();
+        if self.timeline.tallies().all(|entry| listed(entry.0)) {
+            return;
+        }
+        if let Some(segments) = &mut self.segments {
+            segments.rearrange(|variant, period| listed(variant).then_some(period));
+        }
+        self.timeline.periods.iter_mut().for_each(|p| p.tallies.retain(|entry| listed(entry.0)));
+        self.timeline.periods.retain(|period| !period.tallies.is_empty());
+    }
+
+    /// All counts, in a fixed order: by segment as they appeared, then by period and variant.
+    pub fn counts(&self, first_segment: usize) -> impl Iterator<Item = (usize, Vec<Count>)> {
+        let places = self.timeline.places();
+        let segment_count = self.segments.as_ref().map_or(1, |segments| segments.nodes.len());
+        (first_segment..segment_count).map(move |index| {
+            let (segment, mut cells): (Segment, Vec<_>) = match &self.segments {
+                Some(segments) => {
+                    let node = &segments.nodes[index];
+                    let cells =
+                        node.tallies().map(|(variant, p, tally)| (places[&p], variant, tally));
+                    (node.path.clone(), cells.collect())
+                }
+                None => {
+                    let periods = self.timeline.periods.iter().enumerate();
+                    let cells = periods.flat_map(|(p, period)| {
+                        period.tallies.iter().map(move |&(variant, tally)| (p, variant, tally))
+                    });
+                    (Segment::default(), cells.collect())
+                }
+            };
+            cells.sort_by_key(|cell| (cell.0, cell.1));
+            let counts = cells.into_iter().map(|(place, variant, tally)| {
+                let period = &self.timeline.periods[place];
+                let (period, time) = (period.start, period.last_exposure);
+                Count { period, time, variant, segment: segment.clone(), tally }
+            });
+            (index, counts.collect())
+        })
+    }
+}

@@ -1,0 +1,221 @@
+//! Counts by segment, in a tree that grows on first use.
+
+use std::sync::Arc;
+
+use dashmap::DashMap;
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use super::{Segment, Tally, Timeline, VariantNo, limits};
+
+/// Finds a segment's index. Choices read it while counts are being added.
+pub type SegmentIndex = Arc<DashMap<Segment, u32>>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+struct Cell {
+    variant: VariantNo,
+    period: u32,
+    exposures: u64,
+    conversions: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Node {
+    pub path: Segment,
+    pub parent: u32,
+    pub children: u32,
+    /// Those of the whole subtree.
+    pub exposures: u64,
+    pub conversions: u64,
+    /// Its own counts, ordered by variant and period.
+    cells: Vec<Cell>,
+    /// The value and squared value of each cell; empty until there is any, to save room.
+    values: Vec<(f64, f64)>,
+    #[serde(skip)]
+    changed: bool,
+}
+
+impl Node {
+    /// Its own counts, by variant and period number.
+    pub fn tallies(&self) -> impl Iterator<Item = (VariantNo, u32, Tally)> {
+        self.cells.iter().enumerate().map(|(i, cell)| {
+            let (value, value_square) = self.values.get(i).copied().unwrap_or_default();
+            let Cell { variant, period, exposures, conversions } = *cell;
+            (variant, period, Tally { exposures, conversions, value, value_square })
+        })
+    }
+
+    fn add(&mut self, variant: VariantNo, period: u32, tally: Tally) {
+        let found = self.cells.binary_search_by_key(&(variant, period), |c| (c.variant, c.period));
+        let index = found.unwrap_or_else(|index| {
+            if self.cells.len() == self.cells.capacity() {
+                self.cells.reserve_exact(2.max(self.cells.len() / 4));
+            }
+            self.cells.insert(index, Cell { variant, period, exposures: 0, conversions: 0 });
+            if !self.values.is_empty() {
+                self.values.insert(index, (0.0, 0.0));
+            }
+            index
+        });
+        let cell = &mut self.cells[index];
+        cell.exposures = cell.exposures.saturating_add(tally.exposures);
+        cell.conversions = cell.conversions.saturating_add(tally.conversions);
+        if tally.value != 0.0 {
+            self.values.resize(self.cells.len(), (0.0, 0.0));
+            self.values[index].0 += tally.value;
+            self.values[index].1 += tally.value_square;
+        }
+    }
+
+    /// How many cells it has, and how many variants they are for.
+    fn size(&self) -> (usize, usize) {
+        (self.cells.len(), self.cells.chunk_by(|a, b| a.variant == b.variant).count())
+    }
+}
+
+/// The root comes first, and a parent before its children.
+#[derive(Debug, Deserialize)]
+#[serde(from = "Vec<Node>")]
+pub struct Segments {
+    pub nodes: Vec<Node>,
+    pub index: SegmentIndex,
+    pub(super) cells: usize,
+    /// Distinct pairs of segment and variant.
+    pub(super) pairs: usize,
+    changed: Vec<u32>,
+}
+
+impl Serialize for Segments {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        self.nodes.serialize(to)
+    }
+}
+
+impl From<Vec<Node>> for Segments {
+    fn from(nodes: Vec<Node>) -> Self {
+        let index =
+            Arc::new(nodes.iter().zip(0..).map(|(node, i)| (node.path.clone(), i)).collect());
+        let mut segments = Self { nodes, index, cells: 0, pairs: 0, changed: Vec::new() };
+        segments.measure();
+        segments
+    }
+}
+
+impl Segments {
+    /// A tree whose root holds all that was counted before the first segment appeared.
+    pub(super) fn rooted_in(timeline: &Timeline) -> Self {
+        let mut segments = Self::from(vec![Node::default()]);
+        for period in &timeline.periods {
+            for &(variant, tally) in &period.tallies {
+                segments.add(&Segment::default(), variant, period.number, tally);
+            }
+        }
+        segments
+    }
+
+    pub fn find(&self, segment: &Segment) -> Option<usize> {
+        self.index.get(segment).map(|index| *index as usize)
+    }
+
+    /// The segment's index. Past the limit no node is made, and its nearest ancestor stands in.
+    fn find_or_make(&mut self, segment: &Segment) -> usize {
+        if let Some(index) = self.find(segment) {
+            return index;
+        }
+        let parent = self.find_or_make(&segment.parent().unwrap_or_default());
+        let index = self.nodes.len();
+        if index > limits::SEGMENTS {
+            return parent;
+        }
+        self.nodes[parent].children += 1;
+        self.nodes.push(Node { path: segment.clone(), parent: parent as u32, ..Node::default() });
+        self.index.insert(segment.clone(), index as u32);
+        index
+    }
+
+    pub(super) fn add(&mut self, segment: &Segment, variant: VariantNo, period: u32, tally: Tally) {
+        let mut index = self.find_or_make(segment);
+        let node = &mut self.nodes[index];
+        let known = node.cells.binary_search_by_key(&variant, |cell| cell.variant).is_ok();
+        let before = node.cells.len();
+        node.add(variant, period, tally);
+        self.cells += node.cells.len() - before;
+        self.pairs += usize::from(!known);
+        if !std::mem::replace(&mut node.changed, true) {
+            self.changed.push(index as u32);
+        }
+        loop {
+            let node = &mut self.nodes[index];
+            node.exposures = node.exposures.saturating_add(tally.exposures);
+            node.conversions = node.conversions.saturating_add(tally.conversions);
+            if index == 0 {
+                break;
+            }
+            index = node.parent as usize;
+        }
+    }
+
+    /// The segments whose own counts have changed since the last call.
+    pub fn take_changed(&mut self) -> Vec<u32> {
+        self.changed.iter().for_each(|&index| self.nodes[index as usize].changed = false);
+        std::mem::take(&mut self.changed)
+    }
+
+    /// Moves each cell to the period that `place` gives it, or drops it.
+    pub(super) fn rearrange(&mut self, place: impl Fn(VariantNo, u32) -> Option<u32>) {
+        for node in &mut self.nodes {
+            if node.cells.iter().any(|cell| place(cell.variant, cell.period) != Some(cell.period)) {
+                let tallies: Vec<_> = node.tallies().collect();
+                (node.cells, node.values) = (Vec::new(), Vec::new());
+                for (variant, period, tally) in tallies {
+                    if let Some(period) = place(variant, period) {
+                        node.add(variant, period, tally);
+                    }
+                }
+            }
+        }
+        self.measure();
+    }
+
+    fn measure(&mut self) {
+        let sizes = self.nodes.iter().map(Node::size);
+        (self.cells, self.pairs) = sizes.fold((0, 0), |sum, size| (sum.0 + size.0, sum.1 + size.1));
+    }
+
+    /// The indexes of `top` and all below it.
+    pub fn subtree(&self, top: usize) -> Vec<usize> {
+        if self.nodes[top].children == 0 {
+            return vec![top];
+        }
+        let mut inside = vec![false; self.nodes.len()];
+        (top..self.nodes.len())
+            .filter(|&index| {
+                inside[index] = index == top || inside[self.nodes[index].parent as usize];
+                inside[index]
+            })
+            .collect()
+    }
+
+    /// The own counts of `nodes` together, in the periods of `whole`.
+    pub fn timeline(&self, nodes: &[usize], whole: &Timeline) -> Timeline {
+        let mut timeline = whole.outline();
+        let places = whole.places();
+        for (variant, period, tally) in nodes.iter().flat_map(|&node| self.nodes[node].tallies()) {
+            timeline.periods[places[&period]].add(variant, tally);
+        }
+        timeline
+    }
+}
+
+impl Timeline {
+    /// The same periods with nothing in them.
+    pub fn outline(&self) -> Self {
+        let periods = self.periods.iter().map(|p| super::Period { tallies: Vec::new(), ..*p });
+        Self { periods: periods.collect(), periods_made: self.periods_made }
+    }
+
+    /// The index of each period, by its number.
+    pub(super) fn places(&self) -> FxHashMap<u32, usize> {
+        self.periods.iter().enumerate().map(|(index, period)| (period.number, index)).collect()
+    }
+}

@@ -1,0 +1,157 @@
+//! What a user can set on an experiment, with the defaults and the bounds.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Result, Span, Timestamp, check_length, limits, require};
+use crate::stats::Direction;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    #[default]
+    Bandit,
+    AbTest,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GoalKind {
+    #[default]
+    Conversion,
+    Value,
+}
+
+/// What the public browser key may do. Each level includes the one before.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum BrowserAccess {
+    #[default]
+    None,
+    Choose,
+    ChooseAndReward,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Goal {
+    /// Empty if the goal has no name.
+    pub event: String,
+    pub kind: GoalKind,
+    pub minimize: bool,
+    /// Set exactly when the kind is `Value`.
+    pub max_value: Option<f64>,
+}
+
+impl Goal {
+    pub fn direction(&self) -> Direction {
+        if self.minimize { Direction::Minimize } else { Direction::Maximize }
+    }
+
+    fn validate(&self) -> Result<()> {
+        check_length("goal.event", &self.event, limits::TEXT_BYTES)?;
+        let field = "goal.max_value";
+        match (self.kind, self.max_value) {
+            (GoalKind::Conversion, max) => require(max.is_none(), field, || {
+                "applies only to a goal of the value kind; set goal.kind too".into()
+            }),
+            (GoalKind::Value, None) => require(false, field, || {
+                "is required for a value goal: it is the most that one visitor can count for".into()
+            }),
+            (GoalKind::Value, Some(max)) => require((1e-9..=1e15).contains(&max), field, || {
+                format!("must be a positive number up to 1e15, not {max}")
+            }),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub description: String,
+    pub mode: Mode,
+    pub goal: Goal,
+    pub conversion_window: Span,
+    /// `None` leaves it to the mode; see [`Self::effective_ttl`].
+    pub assignment_ttl: Option<Span>,
+    pub sticky_per_segment: bool,
+    pub threshold_of_caring: f64,
+    pub manual_conclusion: bool,
+    pub min_duration: Span,
+    pub start_time: Option<Timestamp>,
+    pub end_time: Option<Timestamp>,
+    pub traffic_share: f64,
+    pub min_share: f64,
+    pub exploration: f64,
+    pub half_life: Option<Span>,
+    pub browser_access: BrowserAccess,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            description: String::new(),
+            mode: Mode::Bandit,
+            goal: Goal::default(),
+            conversion_window: Span::hours(72),
+            assignment_ttl: None,
+            sticky_per_segment: false,
+            threshold_of_caring: 0.005,
+            manual_conclusion: false,
+            min_duration: Span::days(7),
+            start_time: None,
+            end_time: None,
+            traffic_share: 1.0,
+            min_share: 0.0,
+            exploration: 1.0,
+            half_life: None,
+            browser_access: BrowserAccess::None,
+        }
+    }
+}
+
+impl Settings {
+    /// How long a unit keeps its variant; `None` is for ever.
+    pub fn effective_ttl(&self) -> Option<Span> {
+        let usual = Span::days(30).max(self.conversion_window);
+        self.assignment_ttl.or((self.mode == Mode::Bandit).then_some(usual))
+    }
+
+    pub fn validate(&self, live_variants: usize) -> Result<()> {
+        check_length("description", &self.description, limits::DESCRIPTION_BYTES)?;
+        self.goal.validate()?;
+        for (field, span, shortest) in [
+            ("conversion_window", Some(self.conversion_window), Span(1)),
+            ("assignment_ttl", self.assignment_ttl, Span(1)),
+            ("half_life", self.half_life, Span(1)),
+            ("min_duration", Some(self.min_duration), Span(0)),
+        ] {
+            let fits = span.is_none_or(|span| (shortest..=Span::days(36_500)).contains(&span));
+            require(fits, field, || format!("must be from {shortest} to 100 years"))?;
+        }
+        let window = self.conversion_window;
+        require(self.assignment_ttl.is_none_or(|ttl| ttl >= window), "assignment_ttl", || {
+            format!("may not be shorter than the conversion_window of {window}")
+        })?;
+        for (field, value) in [("traffic_share", self.traffic_share), ("min_share", self.min_share)]
+        {
+            require((0.0..=1.0).contains(&value), field, || {
+                format!("must be from 0 to 1, not {value}")
+            })?;
+        }
+        for (field, value) in
+            [("exploration", self.exploration), ("threshold_of_caring", self.threshold_of_caring)]
+        {
+            require(value > 0.0 && value <= 1.0, field, || {
+                format!("must be above 0 and at most 1, not {value}")
+            })?;
+        }
+        require(self.min_share * live_variants as f64 <= 1.0 + 1e-9, "min_share", || {
+            format!(
+                "a floor of {} for each of {live_variants} variants is more than all the traffic",
+                self.min_share
+            )
+        })?;
+        let ordered = self.start_time.zip(self.end_time).is_none_or(|(start, end)| start < end);
+        require(ordered, "end_time", || "must come after start_time".into())
+    }
+}

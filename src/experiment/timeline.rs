@@ -1,0 +1,138 @@
+//! Counts by period and variant.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Segment, Span, Timestamp, VariantNo};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tally {
+    pub exposures: u64,
+    pub conversions: u64,
+    /// The sum of each converting visitor's value, and of its square.
+    pub value: f64,
+    pub value_square: f64,
+}
+
+impl Tally {
+    pub const EXPOSURE: Self = Self::of(0, 1);
+
+    pub const fn of(conversions: u64, exposures: u64) -> Self {
+        Self { exposures, conversions, value: 0.0, value_square: 0.0 }
+    }
+
+    /// Exposures without a conversion.
+    pub fn silent(self) -> u64 {
+        self.exposures.saturating_sub(self.conversions)
+    }
+}
+
+impl std::ops::AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.exposures = self.exposures.saturating_add(other.exposures);
+        self.conversions = self.conversions.saturating_add(other.conversions);
+        self.value += other.value;
+        self.value_square += other.value_square;
+    }
+}
+
+impl std::iter::Sum for Tally {
+    fn sum<I: Iterator<Item = Self>>(tallies: I) -> Self {
+        let mut sum = Self::default();
+        tallies.for_each(|tally| sum += tally);
+        sum
+    }
+}
+
+/// An addition to an experiment's counts.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Count {
+    /// The start of the period, or [`Period::UNDATED`].
+    pub period: Timestamp,
+    /// When the latest of these exposures took place.
+    pub time: Timestamp,
+    pub variant: VariantNo,
+    pub segment: Segment,
+    pub tally: Tally,
+}
+
+/// Visitors who arrived together, and so can be compared.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Period {
+    /// What segments know it by.
+    pub(super) number: u32,
+    pub start: Timestamp,
+    /// The start of the last period that was folded into this one.
+    pub(super) through: Timestamp,
+    pub last_exposure: Timestamp,
+    /// Ordered by variant.
+    pub tallies: Vec<(VariantNo, Tally)>,
+}
+
+impl Period {
+    /// The start of the one period that holds all counts imported without a time.
+    pub const UNDATED: Timestamp = Timestamp(-1);
+
+    pub fn total(&self) -> Tally {
+        self.tallies.iter().map(|(_, tally)| *tally).sum()
+    }
+
+    /// When the last of its visitors can no longer convert.
+    pub fn closes(&self, window: Span) -> Timestamp {
+        if self.start == Self::UNDATED { Self::UNDATED } else { self.last_exposure + window }
+    }
+
+    /// The weight that its evidence still has.
+    pub fn freshness(&self, half_life: Option<Span>, now: Timestamp) -> f64 {
+        let Some(half_life) = half_life else { return 1.0 };
+        let start = if self.start == Self::UNDATED { self.last_exposure } else { self.start };
+        let age = ((now - start).0 + (now - self.last_exposure).0).max(0) as f64 / 2.0;
+        let weight = (-age / half_life.0 as f64).exp2();
+        if weight < 1e-15 { 0.0 } else { weight }
+    }
+
+    pub(super) fn add(&mut self, variant: VariantNo, tally: Tally) {
+        match self.tallies.binary_search_by_key(&variant, |entry| entry.0) {
+            Ok(index) => self.tallies[index].1 += tally,
+            Err(index) => self.tallies.insert(index, (variant, tally)),
+        }
+    }
+}
+
+/// The counts of an experiment, or of one segment of it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Timeline {
+    /// Ordered by start.
+    pub periods: Vec<Period>,
+    pub(super) periods_made: u32,
+}
+
+impl Timeline {
+    /// Adds `count` to its period, or to the one that its period was folded into, whose number it returns.
+    pub fn add(&mut self, count: &Count) -> u32 {
+        let index = self.periods.partition_point(|period| period.through < count.period);
+        if self.periods.get(index).is_none_or(|period| count.period < period.start) {
+            let (number, start) = (self.periods_made, count.period);
+            let (last_exposure, tallies) = (count.time, Vec::new());
+            self.periods
+                .insert(index, Period { number, start, through: start, last_exposure, tallies });
+            self.periods_made = number.wrapping_add(1);
+        }
+        let period = &mut self.periods[index];
+        period.last_exposure = period.last_exposure.max(count.time);
+        period.add(count.variant, count.tally);
+        period.number
+    }
+
+    pub fn total(&self) -> Tally {
+        self.periods.iter().map(Period::total).sum()
+    }
+
+    pub fn tallies(&self) -> impl Iterator<Item = &(VariantNo, Tally)> {
+        self.periods.iter().flat_map(|period| &period.tallies)
+    }
+
+    /// The next moment after `now` at which a period's windows have all closed.
+    pub fn next_closing(&self, window: Span, now: Timestamp) -> Option<Timestamp> {
+        self.periods.iter().map(|period| period.closes(window)).filter(|&time| time > now).min()
+    }
+}

@@ -1,0 +1,13 @@
+//! Plays simulated worlds, and replays past tests, against banditd and three baselines.
+
+mod baseline;
+mod player;
+mod policy;
+mod replay;
+mod results;
+mod scenario;
+mod world;
+
+pub use replay::{PastTest, replay};
+pub use results::{Policies, Results, Score, Stops};
+pub use scenario::Scenario;

@@ -1,0 +1,126 @@
+//! What the runs add up to.
+
+use serde::Serialize;
+
+use super::player::Run;
+
+/// One value for each policy.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Policies<T> {
+    /// The server's own code.
+    pub banditd: T,
+    /// Thompson sampling on plain totals.
+    pub textbook: T,
+    /// An even split throughout.
+    pub even: T,
+    /// An even split for 30% of the visitors, and then the observed leader.
+    pub test_then_ship: T,
+}
+
+impl<T> Policies<T> {
+    /// Each policy's name and value.
+    pub fn named(&self) -> [(&'static str, &T); 4] {
+        let Self { banditd, textbook, even, test_then_ship } = self;
+        [
+            ("banditd", banditd),
+            ("textbook", textbook),
+            ("even", even),
+            ("testThenShip", test_then_ship),
+        ]
+    }
+}
+
+/// How one policy did: means over the runs of a simulation, or totals over the tests of a replay.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Score {
+    /// Conversions, or value, lost against always showing the best live variant.
+    pub regret: f64,
+    /// Conversions won.
+    pub conversions: f64,
+    /// The share of runs that ended with some win probability above 0.95.
+    pub confident_share: f64,
+    /// The regret of the worst run.
+    pub worst_regret: f64,
+    /// The regret that the server would report.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reported_regret: Option<f64>,
+    /// The share of pages' 95% intervals that hold the true rate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub coverage: Option<f64>,
+    /// The runs that stopped at a verdict.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stops: Option<Stops>,
+    /// Visitors, and the regret by then.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub curve: Vec<(u64, f64)>,
+}
+
+/// How the verdicts turned out.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Stops {
+    /// The share of runs that reached one.
+    pub share: f64,
+    /// How many visitors' windows had closed by then, in the median of all runs, if it got there.
+    pub median_visitors: Option<u64>,
+    /// The mean of what the chosen variant really lost against the best, over its own rate.
+    pub relative_loss: f64,
+}
+
+/// The result of a simulation or a replay.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Results {
+    /// How each policy did.
+    pub policies: Policies<Score>,
+}
+
+impl Results {
+    /// Sums over `runs` are divided by `divisor`.
+    pub(super) fn of(runs: &[Policies<Run>], divisor: f64, milestones: &[u64]) -> Self {
+        let score = |policy: fn(&Policies<Run>) -> &Run| {
+            let runs = || runs.iter().map(policy);
+            let count = runs().count() as f64;
+            let curve = |i: usize| runs().map(|run| run.curve[i]).sum::<f64>() / divisor;
+            Score {
+                regret: runs().map(|run| run.regret).sum::<f64>() / divisor,
+                conversions: runs().map(|run| run.conversions as f64).sum::<f64>() / divisor,
+                confident_share: runs().filter(|run| run.confident).count() as f64 / count,
+                worst_regret: runs().map(|run| run.regret).fold(0.0, f64::max),
+                reported_regret: runs()
+                    .map(|run| run.reported_regret)
+                    .sum::<Option<f64>>()
+                    .map(|sum| sum / divisor),
+                coverage: runs()
+                    .map(|run| run.coverage)
+                    .sum::<Option<f64>>()
+                    .map(|sum| sum / count),
+                stops: Stops::of(runs().filter_map(|run| run.stop).collect(), runs().count()),
+                curve: milestones
+                    .iter()
+                    .enumerate()
+                    .map(|(i, &visitors)| (visitors, curve(i)))
+                    .collect(),
+            }
+        };
+        let policies = Policies {
+            banditd: score(|run| &run.banditd),
+            textbook: score(|run| &run.textbook),
+            even: score(|run| &run.even),
+            test_then_ship: score(|run| &run.test_then_ship),
+        };
+        Self { policies }
+    }
+}
+
+impl Stops {
+    fn of(mut stops: Vec<(u64, f64)>, runs: usize) -> Option<Self> {
+        stops.sort_by_key(|stop| stop.0);
+        (!stops.is_empty()).then(|| Self {
+            share: stops.len() as f64 / runs as f64,
+            median_visitors: stops.get(runs / 2).map(|stop| stop.0),
+            relative_loss: stops.iter().map(|stop| stop.1).sum::<f64>() / stops.len() as f64,
+        })
+    }
+}

@@ -1,0 +1,18 @@
+//! Pure maths. Nothing here knows of experiments, clocks or storage, and randomness is an argument.
+
+mod beta;
+mod cdf;
+mod contest;
+mod information;
+pub(crate) mod pooling;
+mod quadrature;
+pub(crate) mod regret;
+pub(crate) mod same_period;
+pub(crate) mod stopping;
+pub(crate) mod thompson;
+pub(crate) mod value;
+
+pub use beta::Beta;
+pub use cdf::Cdf;
+pub(crate) use cdf::chi_square_tail;
+pub use contest::{Contest, Direction};

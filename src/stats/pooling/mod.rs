@@ -1,0 +1,14 @@
+//! Pooling across a tree of segments.
+//!
+//! A segment's log rates are its parent's, plus a base that all variants share, plus an effect for
+//! each variant. Both terms are normal, with variances learned for each depth of the tree. Pages
+//! differ far more in base than in lift, which is why the two are kept apart: a hierarchy for each
+//! variant on its own would mistake the one for the other.
+
+mod fit;
+mod message;
+mod survey;
+mod tree;
+
+pub use fit::{Cell, Table};
+pub use tree::{Estimate, Standing, Tree};

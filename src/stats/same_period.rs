@@ -1,0 +1,262 @@
+//! Same-period comparison: variants are compared only among visitors who arrived together.
+//!
+//! The model is `successes[c,k] ~ Poisson(trials[c,k] * level[c] * rate[k])` with a free level for
+//! each period, so whatever moves all variants at once (a sale, a weekend, conversions still on
+//! their way) is credited to the period. `docs/statistics.md` has the derivation.
+
+use nalgebra::{DMatrix, DVector};
+
+use super::information::Inverse;
+
+/// What one variant met with in one period.
+#[derive(Clone, Copy, Debug)]
+pub struct Observation {
+    pub period: usize,
+    pub variant: usize,
+    pub trials: f64,
+    pub successes: f64,
+}
+
+/// A variant's record over all periods.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Evidence {
+    pub successes: f64,
+    /// Trials, each weighted by the level of its period.
+    pub trials: f64,
+    /// The share of this record that had something to be compared with, from 0 to 1.
+    pub weight: f64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Comparison {
+    pub evidence: Vec<Evidence>,
+    /// Each period's level. Their mean, weighted by trials, is 1.
+    pub levels: Vec<f64>,
+}
+
+/// Compares the variants; `live` says for each whether it can still be shown.
+pub fn compare(observations: &[Observation], periods: usize, live: &[bool]) -> Comparison {
+    let mut evidence = vec![Evidence { successes: 0.0, trials: 0.0, weight: 1.0 }; live.len()];
+    let mut period_successes = vec![0.0; periods];
+    for o in observations {
+        evidence[o.variant].successes += o.successes;
+        evidence[o.variant].trials += o.trials;
+        period_successes[o.period] += o.successes;
+    }
+    let (rows, row_count) = join_empty_periods(&period_successes);
+    let silent_from = period_successes.iter().rposition(|&s| s > 0.0).map_or(0, |last| last + 1);
+    let silence = silence_level(observations, silent_from, &evidence);
+    let damping = |period: usize| if period < silent_from { 1.0 } else { silence };
+    let mut comparison = Comparison { evidence, levels: vec![1.0; periods] };
+    if row_count == 0 || (row_count == 1 && silence == 1.0) {
+        return comparison;
+    }
+
+    let mut table = Table {
+        trials: DMatrix::zeros(row_count, live.len()),
+        by_row: DVector::zeros(row_count),
+        by_variant: DVector::from_fn(live.len(), |k, _| comparison.evidence[k].successes),
+    };
+    for o in observations {
+        table.trials[(rows[o.period], o.variant)] += o.trials * damping(o.period);
+        table.by_row[rows[o.period]] += o.successes;
+    }
+    let rates = table.rates();
+    let levels = table.levels(&rates, observations.iter().map(|o| o.trials).sum());
+    let trials = table.trials.tr_mul(&levels);
+    let weights = table.weights(&rates, live);
+    for (k, evidence) in comparison.evidence.iter_mut().enumerate() {
+        evidence.trials = snap(trials[k], evidence.trials);
+        evidence.weight = weights.as_ref().map_or(1.0, |weights| snap(weights[k], 1.0));
+    }
+    comparison.levels = (0..periods).map(|period| levels[rows[period]] * damping(period)).collect();
+    comparison
+}
+
+/// Gives each period a row, which those without a success share with the next that has one, and
+/// trailing ones with the last. Dropping them would forgive a variant that never converts.
+fn join_empty_periods(successes: &[f64]) -> (Vec<usize>, usize) {
+    let count = successes.iter().filter(|&&s| s > 0.0).count();
+    let mut before = 0;
+    let rows = successes.iter().map(|&s| {
+        let row = before.min(count.saturating_sub(1));
+        before += usize::from(s > 0.0);
+        row
+    });
+    (rows.collect(), count)
+}
+
+/// The level of the periods since the last success, against that success's own period.
+///
+/// A silence in which more than a few successes were due is a low level, as when conversions are
+/// still on their way. Counting it in full would hold it against whichever variant had the traffic.
+fn silence_level(observations: &[Observation], silent_from: usize, evidence: &[Evidence]) -> f64 {
+    const PLAUSIBLY_MISSED: f64 = 5.0;
+    let mut silent = vec![0.0; evidence.len()];
+    for o in observations.iter().filter(|o| o.period >= silent_from) {
+        silent[o.variant] += o.trials;
+    }
+    let before =
+        || evidence.iter().zip(&silent).map(|(e, silent)| (e.successes, e.trials - silent));
+    let (successes, trials) = before().fold((0.0, 0.0), |sum, e| (sum.0 + e.0, sum.1 + e.1));
+    let rates = before().map(|own| (own.0 + 1.0) / (own.1 + trials / successes));
+    let due: f64 = rates.zip(&silent).map(|(rate, trials)| rate * trials).sum();
+    // A rate that rests on a few successes is too unsure to call a silence long.
+    let plausible = PLAUSIBLY_MISSED * (1.0 + 2.0 * PLAUSIBLY_MISSED / successes);
+    if due > plausible { plausible / due } else { 1.0 }
+}
+
+/// Removes rounding, so that proportional counts give exactly the textbook posterior.
+fn snap(value: f64, exact: f64) -> f64 {
+    if (value - exact).abs() <= 1e-9 * exact { exact } else { value }
+}
+
+struct Table {
+    trials: DMatrix<f64>,
+    /// Successes in each row, and of each variant.
+    by_row: DVector<f64>,
+    by_variant: DVector<f64>,
+}
+
+impl Table {
+    /// Maximises the likelihood with the levels profiled out, by Newton's method on the log rates.
+    /// One imagined success per variant at the pooled rate keeps every rate positive.
+    fn rates(&self) -> DVector<f64> {
+        let imagined_trials = self.trials.sum() / self.by_row.sum();
+        let successes = self.by_variant.add_scalar(1.0);
+        let mut rates =
+            successes.component_div(&self.trials.row_sum_tr().add_scalar(imagined_trials));
+        for _ in 0..200 {
+            let (expected, u) = self.expectations(&rates);
+            let expected = expected + &rates * imagined_trials;
+            let Some(inverse) = Inverse::of(&expected, &u) else { break };
+            let step = inverse.times(&(&successes - expected));
+            // This damping guarantees ascent for a log-sum-exp objective, so no line search is needed.
+            let size = (step.max().max(0.0) - step.min().min(0.0)).max(f64::MIN_POSITIVE);
+            rates.zip_apply(&step, |rate, step| *rate *= (step * size.ln_1p() / size).exp());
+            if size < 1e-4 {
+                break;
+            }
+        }
+        rates
+    }
+
+    /// Each variant's expected successes, and the `U` for which the information is their diagonal
+    /// matrix less `UᵀU`.
+    fn expectations(&self, rates: &DVector<f64>) -> (DVector<f64>, DMatrix<f64>) {
+        let roots = self.by_row.map(f64::sqrt);
+        let scale = roots.component_div(&(&self.trials * rates));
+        let u = self.trials.map_with_location(|row, k, trials| trials * rates[k] * scale[row]);
+        (u.tr_mul(&roots), u)
+    }
+
+    /// Each row's level, scaled so that the weighted trials add up to `total`.
+    fn levels(&self, rates: &DVector<f64>, total: f64) -> DVector<f64> {
+        let levels = self.by_row.component_div(&(&self.trials * rates));
+        &levels * (total / self.trials.column_sum().dot(&levels))
+    }
+
+    /// For each variant, the variance of its contrast with the live variants if all visitors had
+    /// come in one period, over the variance that it really has.
+    fn weights(&self, rates: &DVector<f64>, live: &[bool]) -> Option<DVector<f64>> {
+        let (expected, u) = self.expectations(rates);
+        let reference = expected.map_with_location(|k, _, e| if live[k] { e } else { 0.0 });
+        let reference = (reference.sum() > 0.0).then(|| &reference / reference.sum())?;
+        let diagonal = expected.add_scalar(1.0);
+        let one_period = DMatrix::from_row_slice(1, live.len(), expected.as_slice());
+        let assumed = Inverse::of(&diagonal, &(one_period / expected.sum().sqrt()))?;
+        let real = Inverse::of(&diagonal, &u)?.contrast_variances(&reference);
+        // A variant that is the whole reference has no contrast, and nothing to discount.
+        Some(assumed.contrast_variances(&reference).zip_map(&real, |assumed, real| {
+            if assumed > 1e-15 && real > assumed { assumed / real } else { 1.0 }
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    fn compare_rows(rows: &[Vec<(f64, f64)>]) -> Vec<Evidence> {
+        let mut observations = Vec::new();
+        for (period, row) in rows.iter().enumerate() {
+            for (variant, &(successes, trials)) in row.iter().enumerate() {
+                observations.push(Observation { period, variant, trials, successes });
+            }
+        }
+        compare(&observations, rows.len(), &vec![true; rows[0].len()]).evidence
+    }
+
+    #[test]
+    fn the_variant_that_wins_each_day_leads_though_the_totals_differ() {
+        let e = compare_rows(&[
+            vec![(100.0, 1000.0), (120.0, 1000.0)],
+            vec![(2.0, 100.0), (46.0, 1900.0)],
+        ]);
+        let lift = (e[1].successes / e[1].trials) / (e[0].successes / e[0].trials);
+        assert!((lift - 1.2).abs() < 0.01, "{lift}");
+    }
+
+    #[test]
+    fn variants_that_met_only_each_other_carry_little_weight() {
+        let (none, some) = ((0.0, 0.0), (500.0, 10_000.0));
+        let e = compare_rows(&[vec![some, some, none, none], vec![none, none, some, some]]);
+        assert!(e.iter().all(|e| e.weight < 0.02), "{e:?}");
+    }
+
+    #[test]
+    fn periods_without_a_success_still_count_against_a_variant() {
+        let e = compare_rows(&[
+            vec![(10.0, 100.0), (0.0, 100.0)],
+            vec![(10.0, 100.0), (0.0, 100.0)],
+            vec![(0.0, 0.0), (0.0, 5000.0)],
+        ]);
+        assert!(e[1].trials > 2.0 * e[0].trials, "{e:?}");
+    }
+
+    #[test]
+    fn a_long_silence_is_not_held_against_the_variant_that_had_the_traffic() {
+        let e = compare_rows(&[
+            vec![(100.0, 1000.0), (130.0, 1000.0)],
+            vec![(0.0, 100.0), (0.0, 5000.0)],
+        ]);
+        let lift = (e[1].successes / e[1].trials) / (e[0].successes / e[0].trials);
+        assert!(lift > 1.24, "{lift}");
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn proportional_counts_give_the_plain_totals(
+            shares in prop::collection::vec(1..50u32, 2..8),
+            periods in prop::collection::vec((1..1000u32, 0.0..1.0f64), 1..8),
+        ) {
+            let rows: Vec<Vec<(f64, f64)>> = periods.iter().map(|&(size, rate)| {
+                let trials = shares.iter().map(|&share| f64::from(share * size));
+                trials.enumerate().map(|(k, n)| ((n * rate / (k + 1) as f64).floor(), n)).collect()
+            }).collect();
+            for (k, evidence) in compare_rows(&rows).iter().enumerate() {
+                prop_assert_eq!(evidence.weight, 1.0);
+                prop_assert_eq!(evidence.trials, rows.iter().map(|row| row[k].1).sum::<f64>());
+            }
+        }
+
+        #[test]
+        fn any_table_keeps_its_trials_and_gives_weights_within_bounds(
+            cells in prop::collection::vec(prop::collection::vec((-3.0..9.0f64, 0.0..1.0f64), 6), 1..10),
+        ) {
+            let rows: Vec<Vec<(f64, f64)>> = cells.iter().map(|row| row.iter().map(|&(size, rate)| {
+                let trials = 10f64.powf(size).floor();
+                ((trials * rate.powi(4)).floor(), trials)
+            }).collect()).collect();
+            let evidence = compare_rows(&rows);
+            let total: f64 = rows.iter().flatten().map(|cell| cell.1).sum();
+            prop_assert!((evidence.iter().map(|e| e.trials).sum::<f64>() - total).abs() <= 1e-6 * total);
+            prop_assert!(evidence.iter().all(|e| e.weight > 0.0 && e.weight <= 1.0));
+        }
+    }
+}
