@@ -1,14 +1,26 @@
 //! A multi-armed bandit and Bayesian A/B test server.
 //!
 //! Most users run the `banditd` binary. As a library it offers the maths behind it: [`compare`]
-//! for a verdict from counts, and [`stats`] for win probabilities and intervals.
+//! for a verdict from counts, [`bids`] for pooled rates, and [`stats`] for win probabilities and
+//! intervals. [`proto`] has the gRPC clients, and [`server`] runs a server inside a program.
 
+mod api;
+pub mod bids;
+mod chart;
+pub mod cli;
+mod dashboard;
+mod engine;
 mod experiment;
+mod figures;
+pub mod server;
 pub mod simulate;
 pub mod stats;
+mod store;
+mod table;
 #[cfg(test)]
 mod testing;
 
+pub use api::proto;
 pub use experiment::{
     Comparison, Counts, Error, Id, VariantReport, Verdict, VerdictState, compare,
 };

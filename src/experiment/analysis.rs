@@ -3,8 +3,8 @@
 use super::pooled::Layer;
 use super::regret::Ledger;
 use super::{
-    Error, Experiment, History, Lens, Pooled, Posterior, Result, Segment, Segments, Timeline,
-    Timestamp, Verdict,
+    Error, Experiment, History, Id, Lens, Pooled, Posterior, Result, Segment, Segments, Timeline,
+    Timestamp, VariantNo, Verdict,
 };
 use crate::stats::pooling::Estimate;
 use crate::stats::{Beta, Contest};
@@ -30,12 +30,19 @@ pub struct Analysis<'a> {
 #[derive(Clone, Debug)]
 pub struct Summary {
     /// For the live variants, in order.
-    pub win_probability: Vec<f64>,
-    pub expected_loss: Vec<f64>,
+    pub variants: Vec<Prospect>,
     pub regret: f64,
     pub verdict: Verdict,
     pub exposures: u64,
     pub conversions: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Prospect {
+    pub id: Id,
+    pub number: VariantNo,
+    pub win_probability: f64,
+    pub expected_loss: f64,
 }
 
 /// How an experiment stood at one time. Both lists are by position.
@@ -152,6 +159,10 @@ impl<'a> Analysis<'a> {
         Self { experiment, now, timeline, present, closed, personalised, ledgers: Some(ledgers) }
     }
 
+    pub fn is_segmented(&self) -> bool {
+        self.ledgers.is_some()
+    }
+
     pub fn contest(&self) -> Contest {
         let live = &self.present.scores[..self.experiment.variants.live().len()];
         Contest::of(live, self.experiment.settings.goal.direction())
@@ -165,9 +176,15 @@ impl<'a> Analysis<'a> {
     pub fn summary(&self) -> Summary {
         let Contest { win_probability, expected_loss, .. } = self.contest();
         let (scale, total) = (self.maturity() * self.unit(), self.timeline.total());
+        let variants = &self.experiment.variants;
+        let prospect = |(place, &position): (usize, &usize)| Prospect {
+            id: variants[position].id.clone(),
+            number: variants[position].number,
+            win_probability: win_probability[place],
+            expected_loss: expected_loss[place] * scale,
+        };
         Summary {
-            win_probability,
-            expected_loss: expected_loss.iter().map(|loss| loss * scale).collect(),
+            variants: variants.live().iter().enumerate().map(prospect).collect(),
             regret: self.expected_regret(),
             verdict: self.verdict(),
             exposures: total.exposures,

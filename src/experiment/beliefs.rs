@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rand::{Rng, RngExt};
 
 use super::{
-    Error, Experiment, Id, Lens, Mode, Pooled, Posterior, Reason, Result, Segment, State, Timeline,
+    Error, Experiment, Lens, Mode, Pooled, Posterior, Reason, Result, Segment, State, Timeline,
     Timestamp, limits, require,
 };
 use crate::stats::thompson::{self, Arm};
@@ -105,10 +105,6 @@ impl Beliefs {
         let arms =
             scores.into_iter().take(experiment.variants.live().len()).map(Arm::from).collect();
         Self { experiment, arms, pooled }
-    }
-
-    pub fn id(&self) -> &Id {
-        &self.experiment.id
     }
 
     /// The position of the variant to show to a new visitor.

@@ -3,14 +3,15 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Count, Error, Result, Segment, Settings, Span, Tally, Timestamp, Uid, VariantNo, limits,
+    Count, Error, Experiment, Mode, Result, Segment, Settings, Span, Tally, Timestamp, Uid,
+    VariantNo, limits,
 };
 
 /// How long after its window has closed a reward with an `event_time` inside it still counts.
 const GRACE: Span = Span::hours(72);
 
 /// How far a caller's clock may be behind ours before its event seems to precede the exposure.
-const CLOCK_SKEW: Span = Span::seconds(5);
+pub const CLOCK_SKEW: Span = Span::seconds(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
@@ -118,7 +119,7 @@ pub struct Conversion {
     /// Empty if it has no name.
     pub event: String,
     pub value: Option<f64>,
-    /// A digest of the `reward_id`.
+    /// A digest of the `reward_id`, or 0 if it has none.
     pub order: u64,
     pub time: Option<Timestamp>,
 }
@@ -127,7 +128,7 @@ pub struct Conversion {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Claim {
     pub experiment: Uid,
-    /// As [`Ticket::expires`].
+    /// Until when it is needed for more than its rewards; `None` is for ever.
     expires: Option<Timestamp>,
     pub exposure: Option<Exposure>,
     /// The value counted so far; `None` before the first conversion.
@@ -143,17 +144,30 @@ impl Claim {
         Self { experiment, expires, exposure, value: None, orders: Vec::new(), moved_to: None }
     }
 
+    /// Records a deferred ticket's exposure. An assignment lasts from then on, and so does the claim.
+    pub fn expose(&mut self, ticket: &Ticket, exposure: Exposure) {
+        self.expires = ticket.expires().map(|expires| exposure.time + (expires - ticket.issued()));
+        self.exposure = Some(exposure);
+    }
+
     /// Whether forgetting this claim can no longer let anything count twice.
-    pub fn is_spent(&self, now: Timestamp) -> bool {
-        self.expires.is_some_and(|expires| expires < now)
+    pub fn is_spent(&self, experiment: &Experiment, now: Timestamp) -> bool {
+        (experiment.state(now).is_finished() || self.expires.is_some_and(|expires| expires < now))
             && self.exposure.is_none_or(|exposure| exposure.settled() < now)
     }
 
-    /// Takes over the orders that `other` has counted, so that a retry of one is still a duplicate.
-    pub fn inherit(&mut self, other: &Self) {
-        let unknown: Vec<u64> =
-            other.orders.iter().copied().filter(|order| !self.orders.contains(order)).collect();
-        self.orders.extend(unknown);
+    /// The digests of the rewards that it has counted.
+    pub fn orders(&self) -> &[u64] {
+        &self.orders
+    }
+
+    /// Takes over orders that were counted elsewhere, so that a retry of one is still a duplicate.
+    pub fn inherit<'a>(&mut self, orders: impl IntoIterator<Item = &'a u64>) {
+        for order in orders {
+            if !self.orders.contains(order) {
+                self.orders.push(*order);
+            }
+        }
     }
 
     /// Credits `conversion` to `exposure`, and returns what to add to the counts, if anything.
@@ -165,11 +179,11 @@ impl Claim {
         now: Timestamp,
     ) -> Result<(Outcome, Option<Tally>)> {
         let max_value = settings.goal.max_value;
-        // Without values a visitor converts once, so all of their rewards are the same order.
-        let order = if max_value.is_some() { conversion.order } else { 0 };
+        let order = conversion.order;
         let time = conversion.time.map_or(now, |time| time.min(now));
         let closes = exposure.closes_under(settings);
-        if self.orders.contains(&order) {
+        // Without values, a visitor converts once whatever the order.
+        if self.orders.contains(&order) || (max_value.is_none() && self.value.is_some()) {
             return Ok((Outcome::Duplicate, None));
         } else if time > closes || now > closes + GRACE {
             return Ok((Outcome::Late, None));
@@ -215,5 +229,19 @@ impl Assignment {
             Some(exposure) => settings.effective_ttl().is_none_or(|ttl| now < exposure.time + ttl),
             None => self.ticket.expires().is_none_or(|expires| now <= expires),
         }
+    }
+
+    /// Whether nothing depends on it any more. An A/B test never counts a unit a second time.
+    pub fn is_spent(
+        &self,
+        exposure: Option<Exposure>,
+        experiment: &Experiment,
+        now: Timestamp,
+    ) -> bool {
+        let settings = &experiment.settings;
+        let binds = self.holds(exposure, settings, now)
+            || (settings.mode == Mode::AbTest && exposure.is_some());
+        (experiment.state(now).is_finished() || !binds)
+            && exposure.is_none_or(|exposure| exposure.settled() < now)
     }
 }

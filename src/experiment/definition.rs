@@ -116,6 +116,9 @@ impl Experiment {
                 start_anew,
             );
         }
+        if !exposed.is_empty() && old.sticky_per_segment != new.sticky_per_segment {
+            return refuse("changing sticky_per_segment would count its units again", start_anew);
+        }
         let finished = self.state(now).is_finished();
         if finished && (old.start_time, old.end_time) != (new.start_time, new.end_time) {
             return refuse("it has finished, so start_time and end_time are fixed", start_anew);

@@ -23,13 +23,19 @@ pub enum Error {
     /// The experiment changed since the caller read it.
     #[error("{0}")]
     Stale(String),
+    /// The caller has no valid key.
+    #[error("{0}")]
+    Unauthenticated(String),
     /// The caller's key may not do this.
     #[error("{0}")]
     Denied(String),
     /// A quota is used up.
     #[error("{0}")]
     Exhausted(String),
-    /// The store is busy or failing. A retry is safe and may succeed.
+    /// More is asked of the server than it can do now. A retry is safe.
+    #[error("the server's queue is full; try again shortly")]
+    Busy,
+    /// The store is failing. A retry is safe and may succeed.
     #[error("{0}")]
     Unavailable(String),
 }

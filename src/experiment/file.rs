@@ -1,18 +1,20 @@
 //! Settings files in TOML, whose every error names its line.
 
-use serde::de::DeserializeOwned;
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IntoDeserializer};
 use toml::de::{DeTable, DeValue};
 
-use super::{Error, Result};
+use super::{Draft, Error, Id, Result, Settings, VariantDraft};
 
 pub struct TomlFile<'a>(pub &'a str);
 
 impl TomlFile<'_> {
     pub fn read<T: DeserializeOwned>(&self) -> Result<T> {
-        toml::from_str(self.0).map_err(|error| match error.span() {
-            Some(span) => Error::invalid(self.line_at(span.start), error.message()),
-            None => Error::invalid("file", error.message()),
-        })
+        toml::from_str(self.0).map_err(|error| self.refuse(&error))
+    }
+
+    fn refuse(&self, error: &toml::de::Error) -> Error {
+        Error::invalid(self.line_at(error.span().map_or(0, |span| span.start)), error.message())
     }
 
     /// Adds to an error about a field, such as `variants[1].rate`, the line of that field or else
@@ -39,5 +41,33 @@ impl TomlFile<'_> {
 
     fn line_at(&self, offset: usize) -> String {
         format!("line {}", 1 + self.0.bytes().take(offset).filter(|&byte| byte == b'\n').count())
+    }
+}
+
+impl Draft {
+    /// Reads `[experiment]`, with an id and any settings, and `[[variants]]`.
+    pub fn from_toml(text: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct Tables {
+            experiment: Settings,
+            variants: Vec<VariantDraft>,
+        }
+
+        let file = TomlFile(text);
+        let refuse = |error| file.refuse(&error);
+        let mut root = DeTable::parse(text).map_err(refuse)?;
+        let id = match root.get_mut().get_mut("experiment").map(|table| table.get_mut()) {
+            Some(DeValue::Table(settings)) => settings.remove("id"),
+            _ => None,
+        };
+        let id =
+            id.ok_or_else(|| Error::invalid("file", "needs an [experiment] table with an id"))?;
+        let id = Id::deserialize(id.into_deserializer()).map_err(refuse)?;
+        let Tables { experiment, variants } =
+            Tables::deserialize(root.into_deserializer()).map_err(refuse)?;
+        experiment.validate(0).map_err(|error| file.locate(error.within("experiment")))?;
+        let draft = Self { id, settings: experiment, variants };
+        draft.validate().map(|()| draft).map_err(|error| file.locate(error))
     }
 }

@@ -53,7 +53,7 @@ impl Experiment {
         Ok(counts)
     }
 
-    fn import_row(&self, row: &ImportRow, now: Timestamp) -> Result<Count> {
+    pub fn import_row(&self, row: &ImportRow, now: Timestamp) -> Result<Count> {
         let variant = self.variants[self.refer_to("variant_id", &row.variant_id)?].number;
         row.tally.validate(self.settings.goal.max_value)?;
         // A day's counts are often dated by a midnight in a zone ahead of ours.

@@ -8,6 +8,7 @@ pub const LIVE_VARIANTS: usize = 1_000;
 pub const RETIRED_VARIANTS: usize = 1_000;
 pub const ID_BYTES: usize = 128;
 pub const TEXT_BYTES: usize = 256;
+pub const USER_AGENT_BYTES: usize = 16 << 10;
 pub const DESCRIPTION_BYTES: usize = 4 << 10;
 pub const PAYLOAD_BYTES: usize = 64 << 10;
 /// Protobuf parsers stop at 100 nested messages, and each level of a payload takes three.

@@ -30,7 +30,8 @@ pub use analysis::{Analysis, Moment, Summary};
 pub use beliefs::{Beliefs, Offer, Route, Visit};
 pub use compare::{Comparison, Counts, compare};
 pub use decision::{
-    Admission, Assignment, Claim, Conversion, Decision, Exposure, Outcome, Reason, Ticket,
+    Admission, Assignment, CLOCK_SKEW, Claim, Conversion, Decision, Exposure, Outcome, Reason,
+    Ticket,
 };
 pub use definition::{Draft, Experiment};
 pub use error::{Error, Result, require};
@@ -38,7 +39,7 @@ pub use file::TomlFile;
 pub use history::History;
 pub use ids::{Id, Segment, Uid, VariantNo, check_length};
 pub use import::ImportRow;
-pub use lifecycle::State;
+pub use lifecycle::{Review, State};
 pub use period_clock::PeriodClock;
 pub use pooled::{Census, Pooled};
 pub use posterior::{Lens, Posterior};

@@ -1,11 +1,11 @@
 //! Deciding when one period ends and the next begins.
 
-use super::{Experiment, Exposure, Span, Timestamp};
+use super::{Count, Experiment, Exposure, Span, Timestamp};
 
 /// A shift in the rates can hide inside a period, so periods are kept small in every way.
 const LONGEST: Span = Span::hours(1);
 const MOST_EXPOSURES: u32 = 10_000;
-const MOST_CONVERSIONS: u32 = 100;
+const MOST_CONVERSIONS: u64 = 100;
 
 #[derive(Clone, Debug, Default)]
 pub struct PeriodClock {
@@ -13,7 +13,7 @@ pub struct PeriodClock {
     /// How many variants had been made, and how many were live, when the period began.
     roster: (u32, usize),
     exposures: u32,
-    conversions: u32,
+    conversions: u64,
 }
 
 impl PeriodClock {
@@ -34,7 +34,9 @@ impl PeriodClock {
         Exposure { time: now, period: self.start, closes: now + window }
     }
 
-    pub fn convert(&mut self, exposure: Exposure) {
-        self.conversions += u32::from(exposure.period == self.start);
+    pub fn observe(&mut self, count: &Count) {
+        if count.period == self.start {
+            self.conversions = self.conversions.saturating_add(count.tally.conversions);
+        }
     }
 }

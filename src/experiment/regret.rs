@@ -9,7 +9,7 @@ use rand_distr::StandardNormal;
 use rustc_hash::FxHashMap;
 
 use super::{Analysis, Experiment, Lens, Posterior, Timeline, VariantNo};
-use crate::stats::regret::{self, Stretch};
+use crate::stats::regret::{self, Loss, Stretch};
 use crate::stats::value::Market;
 use crate::stats::{Beta, Contest};
 
@@ -24,6 +24,7 @@ pub struct Regret {
     pub lai_robbins_rate: Option<f64>,
     /// Exposures, and the regret by then.
     pub curve: Vec<(u64, f64)>,
+    pub even_split_curve: Vec<(u64, f64)>,
 }
 
 /// The traffic of one segment, with the beliefs to judge it by.
@@ -80,33 +81,42 @@ impl Analysis<'_> {
         })
     }
 
-    /// The regret of each period, and what an even split would have lost in all of them.
-    fn losses(&self, ledgers: &[Ledger]) -> (Vec<f64>, f64) {
+    /// The loss of each period.
+    fn losses(&self, ledgers: &[Ledger]) -> Vec<Loss> {
         let direction = self.experiment.settings.goal.direction();
-        let (mut by_period, mut even_split) = (vec![0.0; self.timeline.periods.len()], 0.0);
+        let mut by_period = vec![Loss::default(); self.timeline.periods.len()];
         for Ledger { beliefs, periods, stretches, weight } in ledgers {
-            for (&period, loss) in periods.iter().zip(regret::losses(stretches, beliefs, direction))
-            {
-                by_period[period] += weight * self.unit() * loss.expected;
-                even_split += weight * self.unit() * loss.even_split;
+            let mut losses = regret::losses(stretches, beliefs, direction);
+            // Pooling has already drawn the beliefs of segments together.
+            if !self.is_segmented() {
+                regret::correct(&mut losses);
+            }
+            for (&period, loss) in periods.iter().zip(losses) {
+                by_period[period].expected += weight * self.unit() * loss.expected;
+                by_period[period].even_split += weight * self.unit() * loss.even_split;
             }
         }
-        (by_period, even_split)
+        by_period
     }
 
     pub fn expected_regret(&self) -> f64 {
-        self.losses(&self.ledgers()).0.iter().fold(0.0, |sum, loss| sum + loss)
+        self.losses(&self.ledgers()).iter().fold(0.0, |sum, loss| sum + loss.expected)
     }
 
     pub(super) fn regret(&self, contest: &Contest) -> Regret {
-        let ledgers = self.ledgers();
-        let (by_period, even_split) = self.losses(&ledgers);
-        let mut knots = vec![(0, 0.0)];
-        for (period, loss) in self.timeline.periods.iter().zip(by_period) {
-            let (exposures, regret) = knots[knots.len() - 1];
-            knots.push((exposures + period.total().exposures, regret + loss));
-        }
-        let (exposures, expected) = knots[knots.len() - 1];
+        let (ledgers, exposures) = (self.ledgers(), self.timeline.total().exposures);
+        let losses = self.losses(&ledgers);
+        let accumulate = |of: fn(&Loss) -> f64| {
+            let mut knots = vec![(0, 0.0)];
+            for (period, loss) in self.timeline.periods.iter().zip(&losses) {
+                let (exposures, regret) = knots[knots.len() - 1];
+                knots.push((period.total().exposures.saturating_add(exposures), regret + of(loss)));
+            }
+            let curve = log_spaced(exposures).map(|n| (n, interpolate(&knots, n))).collect();
+            (knots[knots.len() - 1].1, curve)
+        };
+        let (expected, curve) = accumulate(|loss| loss.expected);
+        let (even_split, even_split_curve) = accumulate(|loss| loss.even_split);
         let (low, high) = self.regret_interval(&ledgers);
         Regret {
             expected,
@@ -115,7 +125,8 @@ impl Analysis<'_> {
             even_split,
             per_log_exposure: if exposures > 1 { expected / (exposures as f64).ln() } else { 0.0 },
             lai_robbins_rate: self.lai_robbins_rate(contest).filter(|_| ledgers.len() == 1),
-            curve: log_spaced(exposures).map(|n| (n, interpolate(&knots, n))).collect(),
+            curve,
+            even_split_curve,
         }
     }
 

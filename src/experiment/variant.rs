@@ -25,6 +25,18 @@ impl VariantDraft {
         Self { id, payload: None, prior: None, retired: false }
     }
 
+    /// As a person types it: the payload is JSON, plain text, or nothing.
+    pub fn typed(id: &str, payload: &str) -> Result<Self> {
+        let payload = match serde_json::from_str(payload) {
+            Ok(value) => Some(value),
+            Err(error) if payload.trim_start().starts_with(['{', '[']) => {
+                return Err(Error::invalid("payload", format!("is not valid JSON: {error}")));
+            }
+            Err(_) => Some(payload.trim()).filter(|text| !text.is_empty()).map(Value::from),
+        };
+        Ok(Self { payload: payload.map(Arc::new), ..Self::named(Id::parse("variant", id.trim())?) })
+    }
+
     pub fn validate(&self) -> Result<()> {
         if let Some(prior) = self.prior {
             check_prior(prior.alpha(), prior.beta())?;
@@ -37,6 +49,16 @@ impl VariantDraft {
         require(size <= limits::PAYLOAD_BYTES, "payload", || {
             format!("is {size} bytes of JSON; the limit is 64 KiB")
         })
+    }
+}
+
+/// `ID`, or `ID=PAYLOAD`.
+impl std::str::FromStr for VariantDraft {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (id, payload) = text.split_once('=').unwrap_or((text, ""));
+        Self::typed(id, payload)
     }
 }
 

@@ -119,8 +119,9 @@ impl Policy for Banditd<'_> {
         if let (_, Some(tally)) =
             Claim::new(Uid(0), &ticket).credit(exposure, &conversion, settings, now)?
         {
-            self.clock.convert(exposure);
-            self.history.add(&ticket.count(variant, exposure, tally));
+            let count = ticket.count(variant, exposure, tally);
+            self.clock.observe(&count);
+            self.history.add(&count);
         }
         Ok(())
     }

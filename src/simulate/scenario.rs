@@ -98,6 +98,11 @@ impl Scenario {
         Ok(scenario)
     }
 
+    /// How many runs give a fair idea. One with segments is many experiments in itself.
+    pub fn usual_runs(&self) -> usize {
+        if self.segments.is_some() { 5 } else { 100 }
+    }
+
     /// How many visitors one run has.
     pub fn visitors(&self) -> u64 {
         (self.days * 24.0 * self.visitors_per_hour).round() as u64

@@ -61,6 +61,13 @@ impl Beta {
         self.alpha / self.total()
     }
 
+    /// The density at `rate`, as a share of the density at the mean.
+    pub(crate) fn relative_density(self, rate: f64) -> f64 {
+        let (mean, rate) = (self.mean(), inside_unit_interval(rate));
+        let failures = (self.beta - 1.0) * ((1.0 - rate) / (1.0 - mean)).ln();
+        ((self.alpha - 1.0) * (rate / mean).ln() + failures).exp()
+    }
+
     /// The variance over the squared mean.
     pub(crate) fn relative_variance(self) -> f64 {
         self.beta / (self.alpha * (self.total() + 1.0))

@@ -4,6 +4,7 @@ mod beta;
 mod cdf;
 mod contest;
 mod information;
+pub(crate) mod multilevel;
 pub(crate) mod pooling;
 mod quadrature;
 pub(crate) mod regret;

@@ -391,7 +391,6 @@ impl<'a> Fit<'a> {
     fn into_tree(self) -> Tree {
         let nodes = self.nodes.iter().enumerate().map(|(index, node)| Node {
             parent: self.table.parents[index],
-            depth: node.depth,
             pairs: node.pairs.clone(),
             base: node.base.mean as f32,
             base_lean: node.base.lean as f32,

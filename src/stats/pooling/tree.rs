@@ -10,7 +10,6 @@ pub(super) const DEPTHS: usize = 4;
 #[derive(Debug)]
 pub(super) struct Node {
     pub parent: u32,
-    pub depth: u8,
     pub pairs: Range<u32>,
     pub base: f32,
     pub base_lean: f32,
@@ -64,10 +63,6 @@ pub struct Estimate {
 }
 
 impl Tree {
-    pub fn len(&self) -> usize {
-        self.nodes.len()
-    }
-
     pub fn standing(&self, node: usize) -> Standing {
         if node == 0 {
             let variants =

@@ -1,0 +1,84 @@
+export interface Options {
+  /** Where the server is, such as "https://banditd.example". */
+  url: string;
+  /** The browser key in a page, and the server key on a server. */
+  key: string;
+  /** The app's own id for the visitor. Without it, a page makes one and keeps it in localStorage. */
+  unitId?: string;
+  /** With `false`, nothing is read from the browser's storage or written to it until `consent()`. */
+  consent?: boolean;
+  /** How long a choice may take, in milliseconds. Default: 500. */
+  timeout?: number;
+  /** Hears of every failure, since no call rejects. Default: `console.warn`. */
+  onError?: (error: unknown) => void;
+}
+
+export interface ChooseOptions {
+  /** This call's visitor, as on a server. */
+  unitId?: string;
+  /** A path of up to three parts. */
+  segment?: string[];
+  /** The only variants that can be shown here. */
+  candidates?: string[];
+  /** Counts nothing until the choice's `expose()`, as for what is below the fold. */
+  defer?: boolean;
+  /** Serves this variant, uncounted. In a page, `?banditd.EXPERIMENT=VARIANT` does the same. */
+  forceVariantId?: string;
+  /** On a server, the visitor's, so that crawlers go uncounted. */
+  userAgent?: string;
+}
+
+export interface Choice {
+  variant: string;
+  payload?: unknown;
+  decisionId?: string;
+  /** The server's reason, or "FALLBACK" if it gave no answer in time. */
+  reason: string;
+  /** Counts the exposure, once, and resolves when that is done. */
+  expose(): Promise<void>;
+}
+
+export interface TrackOptions {
+  /** The order's value, for value goals. */
+  value?: number;
+  /** The order's id, so that it counts once even if the page is reloaded. */
+  rewardId?: string;
+  /** Credits this experiment alone, which one with no named goal needs. */
+  experimentId?: string;
+  /** This call's visitor, as on a server. */
+  unitId?: string;
+  /** Credits this choice, whoever it was for. */
+  decisionId?: string;
+}
+
+export interface Credit {
+  experimentId: string;
+  variantId: string;
+  outcome: string;
+}
+
+export interface Client {
+  /** The visitor's id, for your backend to link or reward. */
+  readonly unitId: string;
+  /** Resolves to `fallback`, uncounted, if the server refuses or takes too long. */
+  choose(experimentId: string, fallback: string, options?: ChooseOptions): Promise<Choice>;
+  /** Counts a choice that was deferred elsewhere, as by your server. */
+  expose(decisionId: string, unitId?: string): Promise<void>;
+  /** Reports a conversion. It is retried, and survives leaving the page. */
+  track(event: string, options?: TrackOptions): Promise<Credit[]>;
+  /** Allows the browser's storage from now on. */
+  consent(): void;
+  /** Becomes a new visitor, as at logout. */
+  reset(): void;
+}
+
+/** An exposure or a conversion on its way. */
+export interface Parcel {
+  id: string;
+  time: number;
+  method: string;
+  unit: string;
+  body: object;
+}
+
+export function createClient(options: Options): Client;

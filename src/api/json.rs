@@ -1,0 +1,63 @@
+//! Canonical proto JSON, for any message.
+
+use std::io;
+use std::sync::LazyLock;
+
+use prost::{Message, Name};
+use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor, SerializeOptions};
+use serde_json::ser::Formatter;
+
+use super::proto;
+use crate::experiment::{Error, Result};
+
+#[expect(clippy::expect_used, reason = "the build script has compiled these")]
+pub static POOL: LazyLock<DescriptorPool> =
+    LazyLock::new(|| DescriptorPool::decode(proto::DESCRIPTORS).expect("valid descriptors"));
+
+pub fn reflect<M: Message + Name>(message: &M) -> Result<DynamicMessage> {
+    let descriptor = POOL.get_message_by_name(&M::full_name());
+    let descriptor = descriptor.ok_or_else(|| Error::invalid(M::NAME, "is not of this package"))?;
+    DynamicMessage::decode(descriptor, &message.encode_to_vec()[..])
+        .map_err(|error| Error::invalid(M::NAME, error.to_string()))
+}
+
+/// Refuses unknown fields by name. An empty body is an empty message.
+pub fn parse(descriptor: MessageDescriptor, json: &[u8]) -> Result<DynamicMessage> {
+    let json = if json.is_empty() { b"{}" } else { json };
+    let (mut reader, mut track) =
+        (serde_json::Deserializer::from_slice(json), serde_path_to_error::Track::new());
+    let tracked = serde_path_to_error::Deserializer::new(&mut reader, &mut track);
+    let message = DynamicMessage::deserialize(descriptor, tracked);
+    message.and_then(|message| reader.end().map(|()| message)).map_err(|error| {
+        let path = Some(track.path().to_string()).filter(|path| path != "." && !error.is_syntax());
+        Error::invalid(
+            format!("{:.200}", path.as_deref().unwrap_or("body")),
+            format!("{:.400}", error.to_string()),
+        )
+    })
+}
+
+/// Zero values are printed.
+pub fn print(message: &DynamicMessage) -> Result<Vec<u8>> {
+    let mut writer = serde_json::Serializer::with_formatter(Vec::new(), WholeNumbers);
+    let options = SerializeOptions::new().skip_default_fields(false);
+    let printed = message.serialize_with_options(&mut writer, &options);
+    printed.map_err(|error| Error::invalid("message", error.to_string()))?;
+    Ok(writer.into_inner())
+}
+
+/// Prints 3 and not 3.0, so that a payload's whole numbers come back as they were sent.
+struct WholeNumbers;
+
+impl Formatter for WholeNumbers {
+    fn write_f64<W: ?Sized + io::Write>(&mut self, writer: &mut W, value: f64) -> io::Result<()> {
+        match whole(value) {
+            Some(whole) => self.write_i64(writer, whole),
+            None => serde_json::ser::CompactFormatter.write_f64(writer, value),
+        }
+    }
+}
+
+pub fn whole(value: f64) -> Option<i64> {
+    (value.fract() == 0.0 && value.abs() <= 2f64.powi(53)).then_some(value as i64)
+}

@@ -1,0 +1,235 @@
+//! Serving the gRPC services over gRPC, gRPC-Web and Connect.
+
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, StatusCode};
+use http_body_util::Full;
+use metrics::Histogram;
+use prost_reflect::MethodDescriptor;
+use rustc_hash::FxHashMap;
+use tonic::body::Body;
+use tonic::codec::CompressionEncoding::Gzip;
+use tonic::{Code, Status};
+use tower::{Layer, ServiceExt, service_fn};
+use tower_http::decompression::RequestDecompressionLayer;
+
+use super::admission::{Reservation, too_large};
+use super::connect::{self, Encoding, FRAME_HEADER};
+use super::keys::Role;
+use super::proto::backup_service_server::BackupServiceServer;
+use super::proto::decision_service_server::DecisionServiceServer;
+use super::proto::experiment_service_server::ExperimentServiceServer;
+use super::{Api, Request, Response, json, respond};
+use crate::experiment::{Error, Result};
+
+/// Who an endpoint is for. With `--admin-listen` each has a port of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Audience {
+    Visitors,
+    Operators,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Service {
+    Decisions,
+    Experiments,
+    Backups,
+}
+
+pub struct Method {
+    descriptor: MethodDescriptor,
+    service: Service,
+    /// Besides the admin.
+    roles: &'static [Role],
+    /// By status code.
+    durations: [OnceLock<Histogram>; 17],
+}
+
+impl Method {
+    fn new(descriptor: MethodDescriptor) -> Self {
+        let name = descriptor.name();
+        let only_reads = ["Get", "List", "Export"].iter().any(|verb| name.starts_with(verb));
+        let (service, roles): (_, &[Role]) = match descriptor.parent_service().name() {
+            "DecisionService" if name == "LinkUnits" => (Service::Decisions, &[Role::Server]),
+            "DecisionService" => (Service::Decisions, &[Role::Server, Role::Browser]),
+            "ExperimentService" if only_reads => (Service::Experiments, &[Role::Viewer]),
+            "ExperimentService" => (Service::Experiments, &[]),
+            _ => (Service::Backups, &[]),
+        };
+        Self { descriptor, service, roles, durations: Default::default() }
+    }
+
+    pub fn audience(&self) -> Audience {
+        if self.service == Service::Decisions { Audience::Visitors } else { Audience::Operators }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Protocol {
+    Grpc,
+    Web,
+    Connect(Encoding),
+}
+
+impl Protocol {
+    /// All else is JSON, since `curl -d` and `sendBeacon` name other types for it.
+    fn of(request: &Request) -> Self {
+        match request.headers().get(CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes) {
+            name if name.starts_with(b"application/grpc-web") => Self::Web,
+            name if name.starts_with(b"application/grpc") => Self::Grpc,
+            b"application/proto" => Self::Connect(Encoding::Proto),
+            _ => Self::Connect(Encoding::Json),
+        }
+    }
+
+    fn refuse(self, status: Status) -> Response {
+        let content_type = match self {
+            Self::Connect(_) => return connect::refusal(&status),
+            Self::Grpc => "application/grpc",
+            Self::Web => "application/grpc-web+proto",
+        };
+        let mut response: Response = status.into_http();
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+        response
+    }
+}
+
+pub struct Rpc {
+    api: Arc<Api>,
+    methods: FxHashMap<String, Method>,
+    decisions: DecisionServiceServer<Api>,
+    experiments: ExperimentServiceServer<Api>,
+    backups: BackupServiceServer<Arc<Api>>,
+}
+
+impl Rpc {
+    pub fn new(api: Arc<Api>) -> Self {
+        let methods =
+            json::POOL.services().flat_map(|service| service.methods().collect::<Vec<_>>());
+        let path =
+            |m: &MethodDescriptor| format!("/{}/{}", m.parent_service().full_name(), m.name());
+        Self {
+            methods: methods.map(|method| (path(&method), Method::new(method))).collect(),
+            decisions: DecisionServiceServer::from_arc(api.clone()).accept_compressed(Gzip),
+            experiments: ExperimentServiceServer::from_arc(api.clone()).accept_compressed(Gzip),
+            backups: BackupServiceServer::new(api.clone()),
+            api,
+        }
+    }
+
+    pub fn method(&self, path: &str) -> Option<&Method> {
+        self.methods.get(path)
+    }
+
+    pub fn not_found(request: &Request) -> Response {
+        match Protocol::of(request) {
+            Protocol::Connect(_) => {
+                respond(StatusCode::NOT_FOUND, "text/plain", "Nothing is here.\n")
+            }
+            grpc => grpc.refuse(Status::unimplemented("this port has no such method")),
+        }
+    }
+
+    pub async fn call(&self, method: &Method, request: Request, peer: IpAddr) -> Response {
+        let (began, protocol) = (Instant::now(), Protocol::of(&request));
+        if request.method() != http::Method::POST {
+            let mut response = respond(StatusCode::METHOD_NOT_ALLOWED, "text/plain", "Use POST.\n");
+            response.headers_mut().insert(http::header::ALLOW, HeaderValue::from_static("POST"));
+            return response;
+        }
+        let (code, response) = match self.serve(method, protocol, request, peer).await {
+            Ok(response) => (Code::Ok, response),
+            Err(status) => (status.code(), protocol.refuse(status)),
+        };
+        let register = || self.api.metrics.request_duration(method.descriptor.name(), code);
+        method.durations[code as usize].get_or_init(register).record(began.elapsed());
+        response
+    }
+
+    async fn serve(
+        &self,
+        method: &Method,
+        protocol: Protocol,
+        request: Request,
+        peer: IpAddr,
+    ) -> Result<Response, Status> {
+        let (mut head, body) = request.into_parts();
+        let identity = self.api.admission.identify(&head, peer, method.roles)?;
+        head.extensions.insert(identity);
+        let mut reservation = self.api.admission.reserve()?;
+        match protocol {
+            Protocol::Connect(encoding) => {
+                let (mut head, body) =
+                    Box::pin(read_plain(&mut reservation, Request::from_parts(head, body))).await?;
+                head.headers.clear();
+                let frame = connect::to_grpc(&method.descriptor, encoding, &body)?;
+                let request = Request::from_parts(head, Body::new(Full::new(frame)));
+                let response = refusal_of(self.dispatch(method, request).await)?;
+                Box::pin(connect::from_grpc(&method.descriptor, encoding, response)).await
+            }
+            _ if method.descriptor.is_client_streaming() => {
+                refusal_of(self.dispatch(method, Request::from_parts(head, body)).await)
+            }
+            Protocol::Grpc | Protocol::Web => {
+                let body = reservation.read(&head.headers, body, FRAME_HEADER).await?;
+                let request = Request::from_parts(head, Body::new(Full::new(body)));
+                refusal_of(if matches!(protocol, Protocol::Grpc) {
+                    self.dispatch(method, request).await
+                } else {
+                    let grpc = service_fn(|request| async {
+                        Ok::<_, Infallible>(self.dispatch(method, request).await)
+                    });
+                    let Ok(response) =
+                        Box::pin(tonic_web::GrpcWebLayer::new().layer(grpc).oneshot(request)).await;
+                    response
+                })
+            }
+        }
+    }
+
+    async fn dispatch(&self, method: &Method, request: Request) -> Response {
+        let Ok(response) = match method.service {
+            Service::Decisions => self.decisions.clone().oneshot(request).await,
+            Service::Experiments => self.experiments.clone().oneshot(request).await,
+            Service::Backups => self.backups.clone().oneshot(request).await,
+        };
+        response
+    }
+}
+
+/// A call that is refused has its status in its headers. The codec's own statuses are put in our terms.
+fn refusal_of(response: Response) -> Result<Response, Status> {
+    match Status::from_header_map(response.headers()) {
+        None => Ok(response),
+        Some(status) if !status.details().is_empty() => Err(status),
+        Some(status) => Err(match status.code() {
+            Code::OutOfRange | Code::ResourceExhausted => too_large().into(),
+            Code::Internal => Error::invalid("request", status.message()).into(),
+            _ => status,
+        }),
+    }
+}
+
+/// The head and the body of a plain HTTP request, which may come gzipped.
+pub(super) async fn read_plain(
+    reservation: &mut Reservation<'_>,
+    request: Request,
+) -> Result<(http::request::Parts, bytes::Bytes)> {
+    let unpack = service_fn(|request: http::Request<_>| {
+        let (head, body) = request.into_parts();
+        let mut response = http::Response::new(body);
+        response.extensions_mut().insert(head);
+        std::future::ready(Ok::<_, Infallible>(response))
+    });
+    let Ok(mut unpacked) = RequestDecompressionLayer::new().layer(unpack).oneshot(request).await;
+    let head: http::request::Parts = unpacked
+        .extensions_mut()
+        .remove()
+        .ok_or_else(|| Error::invalid("Content-Encoding", "may only be gzip"))?;
+    let body = reservation.read(&head.headers, Box::pin(unpacked.into_body()), 0).await?;
+    Ok((head, body))
+}

@@ -1,0 +1,95 @@
+//! Choices and rewards.
+
+use super::values::{from_json, timestamp};
+use crate::api::proto;
+use crate::engine::{Addressee, Choice, ChoiceRequest, Credit, RewardRequest};
+use crate::experiment::{Error, Outcome, Reason, Result, Segment, Visit, check_length, limits};
+
+pub fn choice_request(request: proto::ChooseRequest, is_bot: bool) -> Result<ChoiceRequest> {
+    check_length("unit_id", &request.unit_id, limits::TEXT_BYTES)?;
+    check_length("user_agent", &request.user_agent, limits::USER_AGENT_BYTES)?;
+    let visit = Visit {
+        segment: Segment::parse(&request.segment)?,
+        candidates: request.candidates,
+        force: Some(request.force_variant_id).filter(|id| !id.is_empty()),
+        defer_exposure: request.defer_exposure,
+        is_bot,
+    };
+    Ok(ChoiceRequest { experiment_id: request.experiment_id, unit_id: request.unit_id, visit })
+}
+
+impl From<Choice> for proto::ChooseResponse {
+    fn from(choice: Choice) -> Self {
+        let reason = match choice.reason {
+            Reason::Sampled => proto::Reason::Sampled,
+            Reason::Sticky => proto::Reason::Sticky,
+            Reason::Forced => proto::Reason::Forced,
+            Reason::NotEnrolled => proto::Reason::NotEnrolled,
+            Reason::Bot => proto::Reason::Bot,
+            Reason::NotRunning => proto::Reason::NotRunning,
+            Reason::Concluded => proto::Reason::Concluded,
+            Reason::Degraded => proto::Reason::Degraded,
+        };
+        Self {
+            variant_id: choice.variant().id.as_str().into(),
+            payload: choice.variant().payload.as_deref().map(from_json),
+            decision_id: choice.decision_id,
+            reason: reason.into(),
+        }
+    }
+}
+
+impl TryFrom<proto::RewardRequest> for RewardRequest {
+    type Error = Error;
+
+    fn try_from(request: proto::RewardRequest) -> Result<Self> {
+        let proto::RewardRequest {
+            experiment_id,
+            unit_id,
+            decision_id,
+            event,
+            value,
+            reward_id,
+            event_time,
+        } = request;
+        let addressee = match (decision_id.is_empty(), unit_id.is_empty()) {
+            (false, true) => Addressee::Decision(decision_id),
+            (true, false) => Addressee::Unit(unit_id),
+            (true, true) => {
+                return Err(Error::invalid("decision_id", "is required, or else unit_id"));
+            }
+            (false, false) => {
+                return Err(Error::invalid(
+                    "unit_id",
+                    "cannot go with a decision_id; send one of them",
+                ));
+            }
+        };
+        let event_time = timestamp("event_time", event_time)?;
+        Ok(Self { addressee, experiment_id, event, value, reward_id, event_time })
+    }
+}
+
+impl From<Outcome> for proto::Outcome {
+    fn from(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Recorded => Self::Recorded,
+            Outcome::Capped => Self::Capped,
+            Outcome::Duplicate => Self::Duplicate,
+            Outcome::Late => Self::Late,
+            Outcome::NotExposed => Self::NotExposed,
+            Outcome::OtherEvent => Self::OtherEvent,
+        }
+    }
+}
+
+impl From<&Credit> for proto::Credit {
+    fn from(credit: &Credit) -> Self {
+        let (experiment, variant) = credit.ids();
+        Self {
+            experiment_id: experiment.as_str().into(),
+            variant_id: variant.map(|id| id.as_str().into()).unwrap_or_default(),
+            outcome: proto::Outcome::from(credit.outcome).into(),
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! Experiments and their variants.
+
+use std::sync::Arc;
+
+use super::values::{from_json, span, timestamp, to_json};
+use super::{each_of, known};
+use crate::api::proto;
+use crate::experiment::{
+    BrowserAccess, Draft, Error, Experiment, Goal, GoalKind, Id, Mode, Result, Settings, State,
+    Timestamp, VariantDraft, check_prior,
+};
+
+impl TryFrom<proto::Variant> for VariantDraft {
+    type Error = Error;
+
+    fn try_from(variant: proto::Variant) -> Result<Self> {
+        let payload = variant.payload.map(to_json).transpose()?;
+        Ok(Self {
+            id: Id::parse("id", &variant.id)?,
+            payload: payload.filter(|payload| !payload.is_null()).map(Arc::new),
+            prior: variant.prior.map(|prior| check_prior(prior.alpha, prior.beta)).transpose()?,
+            retired: variant.retired,
+        })
+    }
+}
+
+impl From<VariantDraft> for proto::Variant {
+    fn from(variant: VariantDraft) -> Self {
+        Self {
+            id: variant.id.to_string(),
+            payload: variant.payload.as_deref().map(from_json),
+            prior: variant
+                .prior
+                .map(|prior| proto::Prior { alpha: prior.alpha(), beta: prior.beta() }),
+            retired: variant.retired,
+        }
+    }
+}
+
+impl TryFrom<proto::Experiment> for Draft {
+    type Error = Error;
+
+    fn try_from(given: proto::Experiment) -> Result<Self> {
+        let (usual, goal) = (Settings::default(), given.goal.unwrap_or_default());
+        let settings = Settings {
+            description: given.description,
+            mode: match known("mode", given.mode)? {
+                proto::Mode::Unspecified | proto::Mode::Bandit => Mode::Bandit,
+                proto::Mode::AbTest => Mode::AbTest,
+            },
+            goal: Goal {
+                event: goal.event,
+                kind: match known("goal.kind", goal.kind)? {
+                    proto::GoalKind::Unspecified | proto::GoalKind::Conversion => {
+                        GoalKind::Conversion
+                    }
+                    proto::GoalKind::Value => GoalKind::Value,
+                },
+                minimize: goal.minimize,
+                max_value: goal.max_value,
+            },
+            conversion_window: given.conversion_window.map_or(usual.conversion_window, span),
+            assignment_ttl: given.assignment_ttl.map(span),
+            sticky_per_segment: given.sticky_per_segment,
+            threshold_of_caring: given.threshold_of_caring.unwrap_or(usual.threshold_of_caring),
+            manual_conclusion: given.manual_conclusion,
+            min_duration: given.min_duration.map_or(usual.min_duration, span),
+            start_time: timestamp("start_time", given.start_time)?,
+            end_time: timestamp("end_time", given.end_time)?,
+            traffic_share: given.traffic_share.unwrap_or(usual.traffic_share),
+            min_share: given.min_share,
+            exploration: given.exploration.unwrap_or(usual.exploration),
+            half_life: given.half_life.map(span),
+            browser_access: match known("browser_access", given.browser_access)? {
+                proto::BrowserAccess::Unspecified | proto::BrowserAccess::None => {
+                    BrowserAccess::None
+                }
+                proto::BrowserAccess::Choose => BrowserAccess::Choose,
+                proto::BrowserAccess::ChooseAndReward => BrowserAccess::ChooseAndReward,
+            },
+        };
+        Ok(Self {
+            id: Id::parse("id", &given.id)?,
+            settings,
+            variants: each_of("variants", given.variants)?,
+        })
+    }
+}
+
+impl From<Draft> for proto::Experiment {
+    fn from(Draft { id, settings, variants }: Draft) -> Self {
+        let mode = match settings.mode {
+            Mode::Bandit => proto::Mode::Bandit,
+            Mode::AbTest => proto::Mode::AbTest,
+        };
+        let Goal { event, kind, minimize, max_value } = settings.goal;
+        let kind = match kind {
+            GoalKind::Conversion => proto::GoalKind::Conversion,
+            GoalKind::Value => proto::GoalKind::Value,
+        };
+        let browser_access = match settings.browser_access {
+            BrowserAccess::None => proto::BrowserAccess::None,
+            BrowserAccess::Choose => proto::BrowserAccess::Choose,
+            BrowserAccess::ChooseAndReward => proto::BrowserAccess::ChooseAndReward,
+        };
+        Self {
+            id: id.to_string(),
+            description: settings.description,
+            variants: variants.into_iter().map(Into::into).collect(),
+            mode: mode.into(),
+            goal: Some(proto::Goal { event, kind: kind.into(), minimize, max_value }),
+            conversion_window: Some(settings.conversion_window.into()),
+            assignment_ttl: settings.assignment_ttl.map(Into::into),
+            sticky_per_segment: settings.sticky_per_segment,
+            threshold_of_caring: Some(settings.threshold_of_caring),
+            manual_conclusion: settings.manual_conclusion,
+            min_duration: Some(settings.min_duration.into()),
+            start_time: settings.start_time.map(Into::into),
+            end_time: settings.end_time.map(Into::into),
+            traffic_share: Some(settings.traffic_share),
+            min_share: settings.min_share,
+            exploration: Some(settings.exploration),
+            half_life: settings.half_life.map(Into::into),
+            browser_access: browser_access.into(),
+            ..Self::default()
+        }
+    }
+}
+
+/// With its output fields, and the `assignment_ttl` that is in effect.
+pub fn show_experiment(experiment: &Experiment, now: Timestamp) -> proto::Experiment {
+    let state = match experiment.state(now) {
+        State::Scheduled => proto::State::Scheduled,
+        State::Running => proto::State::Running,
+        State::Paused => proto::State::Paused,
+        State::Concluded => proto::State::Concluded,
+        State::Ended => proto::State::Ended,
+    };
+    proto::Experiment {
+        assignment_ttl: experiment.settings.effective_ttl().map(Into::into),
+        uid: experiment.uid.to_string(),
+        state: state.into(),
+        winner: experiment.winner().map(|winner| winner.id.to_string()).unwrap_or_default(),
+        etag: experiment.etag(),
+        create_time: Some(experiment.created.into()),
+        ..experiment.draft().into()
+    }
+}

@@ -1,0 +1,137 @@
+//! Reports, segments and rows of counts.
+
+use super::known;
+use super::values::timestamp;
+use crate::api::proto;
+use crate::experiment::{
+    Error, ImportRow, Regret, Report, Result, Segment, SegmentOrder, SegmentSummary, Tally,
+    VariantReport, Verdict, VerdictState,
+};
+
+fn signed(count: u64) -> i64 {
+    count.try_into().unwrap_or(i64::MAX)
+}
+
+impl From<Report> for proto::Report {
+    fn from(report: Report) -> Self {
+        Self {
+            variants: report.variants.into_iter().map(Into::into).collect(),
+            regret: Some(report.regret.into()),
+            verdict: Some(report.verdict.into()),
+            ..Self::default()
+        }
+    }
+}
+
+impl From<VariantReport> for proto::VariantReport {
+    fn from(variant: VariantReport) -> Self {
+        Self {
+            id: variant.id.to_string(),
+            retired: variant.retired,
+            exposure_count: signed(variant.exposure_count),
+            conversion_count: signed(variant.conversion_count),
+            pending_count: signed(variant.pending_count),
+            alpha: variant.posterior.alpha(),
+            beta: variant.posterior.beta(),
+            rate: variant.rate,
+            rate_low: variant.rate_interval.0,
+            rate_high: variant.rate_interval.1,
+            win_probability: variant.win_probability,
+            expected_loss: variant.expected_loss,
+            lift: variant.lift,
+            lift_low: variant.lift_interval.0,
+            lift_high: variant.lift_interval.1,
+            value_per_exposure: variant.value_per_exposure,
+        }
+    }
+}
+
+impl From<Regret> for proto::Regret {
+    fn from(regret: Regret) -> Self {
+        let Regret {
+            expected,
+            low,
+            high,
+            even_split,
+            per_log_exposure,
+            lai_robbins_rate,
+            curve,
+            ..
+        } = regret;
+        let point =
+            |(exposures, regret)| proto::RegretPoint { exposure_count: signed(exposures), regret };
+        let curve = curve.into_iter().map(point).collect();
+        Self { expected, low, high, even_split, per_log_exposure, lai_robbins_rate, curve }
+    }
+}
+
+impl From<Verdict> for proto::Verdict {
+    fn from(verdict: Verdict) -> Self {
+        let Verdict { state, leader, relative_expected_loss, uneven_split, summary } = verdict;
+        let state = match state {
+            VerdictState::NotEnoughData => proto::VerdictState::NotEnoughData,
+            VerdictState::Continue => proto::VerdictState::Continue,
+            VerdictState::Stop => proto::VerdictState::Stop,
+        };
+        Self {
+            state: state.into(),
+            leader: leader.to_string(),
+            relative_expected_loss,
+            summary,
+            uneven_split,
+        }
+    }
+}
+
+pub fn segment_order(number: i32) -> Result<SegmentOrder> {
+    Ok(match known("order", number)? {
+        proto::SegmentOrder::Unspecified | proto::SegmentOrder::Traffic => SegmentOrder::Traffic,
+        proto::SegmentOrder::Difference => SegmentOrder::Difference,
+    })
+}
+
+impl From<SegmentSummary> for proto::SegmentSummary {
+    fn from(summary: SegmentSummary) -> Self {
+        Self {
+            segment: summary.segment.parts(),
+            exposure_count: signed(summary.exposures),
+            conversion_count: signed(summary.conversions),
+            child_count: summary.children.into(),
+            leader: summary.leader.to_string(),
+            win_probability: summary.win_probability,
+            differs_probability: summary.differs_probability,
+        }
+    }
+}
+
+impl TryFrom<proto::CountRow> for ImportRow {
+    type Error = Error;
+
+    fn try_from(row: proto::CountRow) -> Result<Self> {
+        let count = |field, count: i64| {
+            u64::try_from(count).map_err(|_| Error::invalid(field, "may not be negative"))
+        };
+        let tally = Tally {
+            exposures: count("exposure_count", row.exposure_count)?,
+            conversions: count("conversion_count", row.conversion_count)?,
+            value: row.value_sum,
+            value_square: row.value_square_sum,
+        };
+        let (segment, time) = (Segment::parse(&row.segment)?, timestamp("time", row.time)?);
+        Ok(Self { variant_id: row.variant_id, segment, time, tally })
+    }
+}
+
+impl From<ImportRow> for proto::CountRow {
+    fn from(ImportRow { variant_id, segment, time, tally }: ImportRow) -> Self {
+        Self {
+            variant_id,
+            segment: segment.parts(),
+            time: time.map(Into::into),
+            exposure_count: signed(tally.exposures),
+            conversion_count: signed(tally.conversions),
+            value_sum: tally.value,
+            value_square_sum: tally.value_square,
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! Pooled rates and bids for ad keywords, or for any table of counts in groups.
+//!
+//! ```
+//! use banditd::bids::{Account, Columns, Options, Target};
+//!
+//! let report = "Ad group,Keyword,Clicks,Conversions\n\
+//!               Sea,sea kayak,1393,61\n\
+//!               Sea,touring kayak,212,7\n\
+//!               Sea,folding kayak,3,0\n";
+//! let account = Account::read(report, &Columns::default())?;
+//! let options = Options { target: Some(Target::Cpa(10.0)), ..Options::default() };
+//! let fit = account.fit(&options)?;
+//!
+//! // Three clicks without a conversion say little, so the keyword stays near its group.
+//! let folding = &fit.keywords[2];
+//! assert!(folding.rate > 0.03 && folding.own_data_weight < 0.1);
+//! assert_eq!(folding.bid, Some(folding.rate_at_confidence * 10.0));
+//! # Ok::<(), banditd::Error>(())
+//! ```
+
+mod account;
+mod fit;
+mod output;
+mod page;
+
+pub use crate::table::Decimal;
+pub use account::{Account, Columns, Keyword};
+pub use fit::{Estimate, Fit, Options, Pooling, Target};

@@ -1,0 +1,113 @@
+//! `demo`: a throwaway server with a shop, and a crowd that visits it.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use axum::response::Html;
+use axum::routing::get;
+use clap::{CommandFactory, FromArgMatches};
+use rand::seq::IndexedRandom;
+
+use super::output::Output;
+use super::serve::{run_until_signalled, url_of};
+use crate::api::keys::{self, Role};
+use crate::engine::{Addressee, Caller, ChoiceRequest, Engine, RewardRequest};
+use crate::experiment::{Draft, Segment, Visit};
+use crate::server::{Config, Server};
+
+const EXPERIMENTS: [&str; 3] =
+    [include_str!("headline.toml"), include_str!("button.toml"), include_str!("photo.toml")];
+const PAGES: [[&str; 2]; 6] = [
+    ["kayaks", "sea"],
+    ["kayaks", "river"],
+    ["kayaks", "folding"],
+    ["clothing", "jackets"],
+    ["clothing", "hats"],
+    ["clothing", "boots"],
+];
+const TICK: Duration = Duration::from_millis(100);
+const VISITORS_PER_TICK: usize = 12;
+
+#[derive(clap::Args)]
+pub struct Demo {
+    /// The address to serve on
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7401")]
+    listen: SocketAddr,
+}
+
+impl Demo {
+    pub fn run(self, out: Output) -> Result<()> {
+        // No setting comes from the environment, which may point at real data.
+        let defaults = Config::command().mut_args(|arg| arg.env(None)).get_matches_from(["demo"]);
+        let (directory, key) = (tempfile::tempdir()?, keys::generate(Role::Browser));
+        let shop = Html(include_str!("shop.html").replace("BROWSER_KEY", &key));
+        let script = ([("content-type", "text/javascript")], include_str!("shop.js"));
+        let pages = axum::Router::new().route("/shop", get(shop)).route("/shop.js", get(script));
+        let mut config = Config {
+            listen: self.listen,
+            keys: vec![(Role::Browser, key)],
+            ..Config::from_arg_matches(&defaults)?
+        };
+        config.data.data_dir = Some(directory.path().into());
+
+        let server = Server::start_with(&config, pages)?;
+        for text in EXPERIMENTS {
+            server.runtime().block_on(server.engine().create(Draft::from_toml(text)?, false))?;
+        }
+        server.runtime().spawn(crowd(server.engine().clone()));
+        let url = url_of("http", server.address());
+        let (shop, dashboard, key) = (
+            format!("{url}/shop"),
+            format!("{url}{}", server.sign_in_path()),
+            server.key(Role::Admin),
+        );
+        let links =
+            serde_json::json!({ "shopUrl": shop, "dashboardUrl": dashboard, "adminKey": key });
+        let greeting = format!(
+            "A shop with simulated visitors is running. Ctrl-C ends it, and nothing is kept.\n  \
+             Dashboard  {dashboard}\n  \
+             Shop       {shop}\n  \
+             Try        banditd report headline --server {url} --key {key}"
+        );
+        run_until_signalled(server, || if out.json { out.say(links) } else { out.say(greeting) })
+    }
+}
+
+/// What the experiments are there to find out.
+fn true_rate(variant: &str, category: &str) -> f64 {
+    match (variant, category) {
+        ("weekend", _) | ("outdoors", "kayaks") | ("studio", "clothing") => 0.06,
+        ("shipping" | "reserve", _) => 0.048,
+        _ => 0.04,
+    }
+}
+
+async fn crowd(engine: Arc<Engine>) {
+    let mut ticks = tokio::time::interval(TICK);
+    loop {
+        ticks.tick().await;
+        let page = PAGES.choose(&mut rand::rng()).unwrap_or(&PAGES[0]);
+        let request = |id: &str| {
+            let segment =
+                Segment::parse(if id == "photo" { &page[..] } else { &[] }).unwrap_or_default();
+            ChoiceRequest {
+                experiment_id: id.into(),
+                unit_id: String::new(),
+                visit: Visit { segment, ..Visit::default() },
+            }
+        };
+        let requests = ["headline", "button", "photo"]
+            .repeat(VISITORS_PER_TICK)
+            .into_iter()
+            .map(request)
+            .collect();
+        let choices = engine.choose(Caller::Trusted, requests).await.into_iter().flatten();
+        let converted = choices
+            .filter(|choice| rand::random_bool(true_rate(choice.variant().id.as_str(), page[0])));
+        let rewards =
+            converted.map(|choice| RewardRequest::to(Addressee::Decision(choice.decision_id)));
+        engine.reward(Caller::Trusted, rewards.collect()).await;
+    }
+}

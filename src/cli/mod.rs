@@ -1,0 +1,139 @@
+//! The command line.
+
+mod apply;
+mod backup;
+mod bids;
+mod counts;
+mod demo;
+mod manage;
+mod output;
+mod remote;
+mod replay;
+mod report;
+mod serve;
+mod simulate;
+mod visit;
+
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// A multi-armed bandit and Bayesian A/B test server. Start with `banditd demo` or `banditd serve`.
+#[derive(Parser)]
+#[command(name = "banditd", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Prints JSON for programs, not a table for people
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Runs the server
+    #[command(after_help = serve::KEYS_HELP)]
+    Serve(crate::server::Config),
+    /// Runs a throwaway server with a small shop, simulated visitors and the dashboard
+    Demo(demo::Demo),
+    /// Prints the keys of the server on this machine
+    Keys(serve::PrintKeys),
+    /// Creates an experiment
+    Create(manage::Create),
+    /// Creates or updates the experiment that a TOML file describes
+    Apply(apply::Apply),
+    /// Lists the experiments
+    List(remote::Remote),
+    /// Shows how an experiment stands, and what to do
+    Report(report::Report),
+    /// Lists an experiment's segments
+    Segments(report::Segments),
+    /// Serves everyone the control, uncounted, until it is resumed
+    Pause(manage::Named),
+    /// Resumes a paused experiment
+    Resume(manage::Named),
+    /// Serves everyone the winner from now on
+    Conclude(manage::Conclude),
+    /// Deletes an experiment with its counts and assignments
+    Delete(manage::Named),
+    /// Adds a variant to an experiment
+    AddVariant(manage::AddVariant),
+    /// Stops serving a variant, and keeps its counts
+    RetireVariant(manage::RetireVariant),
+    /// Asks which variant to show, as a site would
+    Choose(visit::Choose),
+    /// Reports a conversion, as a site would
+    Reward(visit::Reward),
+    /// Erases a visitor's assignments
+    Forget(visit::Forget),
+    /// Adds counts from a CSV file to an experiment
+    Import(counts::Import),
+    /// Writes an experiment's counts as CSV
+    Export(counts::Export),
+    /// Saves everything that a running server holds to a file
+    Backup(backup::Transfer),
+    /// Loads a backup into a running server that has no experiments
+    Restore(backup::Transfer),
+    /// Gives a verdict from counts, with no server
+    Compare(report::Compare),
+    /// Plays a simulated world against banditd and three baselines
+    Simulate(simulate::Simulate),
+    /// Plays past tests against banditd and three baselines
+    Replay(replay::Replay),
+    /// Estimates rates and bids from a keyword report
+    Bids(bids::Bids),
+}
+
+impl Command {
+    fn run(self, out: output::Output) -> anyhow::Result<()> {
+        match self {
+            Self::Serve(config) => serve::serve(config, out),
+            Self::Demo(demo) => demo.run(out),
+            Self::Keys(keys) => keys.run(out),
+            Self::Create(create) => wait(create.run(out)),
+            Self::Apply(apply) => wait(apply.run(out)),
+            Self::List(remote) => wait(manage::list(remote, out)),
+            Self::Report(report) => wait(report.run(out)),
+            Self::Segments(segments) => wait(segments.run(out)),
+            Self::Pause(named) => wait(named.pause(out)),
+            Self::Resume(named) => wait(named.resume(out)),
+            Self::Conclude(conclude) => wait(conclude.run(out)),
+            Self::Delete(named) => wait(named.delete(out)),
+            Self::AddVariant(add) => wait(add.run(out)),
+            Self::RetireVariant(retire) => wait(retire.run(out)),
+            Self::Choose(choose) => wait(choose.run(out)),
+            Self::Reward(reward) => wait(reward.run(out)),
+            Self::Forget(forget) => wait(forget.run(out)),
+            Self::Import(import) => wait(import.run(out)),
+            Self::Export(export) => wait(export.run(out)),
+            Self::Backup(transfer) => wait(transfer.backup(out)),
+            Self::Restore(transfer) => wait(transfer.restore(out)),
+            Self::Compare(compare) => compare.run(out),
+            Self::Simulate(simulate) => simulate.run(out),
+            Self::Replay(replay) => wait(replay.run(out)),
+            Self::Bids(bids) => bids.run(out),
+        }
+    }
+}
+
+fn wait(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+}
+
+/// Runs the command that the process's arguments name.
+pub fn run() -> ExitCode {
+    let cli = Cli::parse();
+    let Err(error) = cli.command.run(output::Output { json: cli.json }) else {
+        return ExitCode::SUCCESS;
+    };
+    // Whoever reads the output, `head` for one, has had enough.
+    if error
+        .downcast_ref::<std::io::Error>()
+        .is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+    {
+        return ExitCode::SUCCESS;
+    }
+    let _ = writeln!(std::io::stderr(), "error: {}", remote::explain(&error));
+    ExitCode::FAILURE
+}

@@ -1,0 +1,211 @@
+//! `report`, `segments` and `compare`.
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+
+use super::output::{Output, table, to_json};
+use super::remote::Remote;
+use crate::api::keys::Role;
+use crate::experiment::{Counts, check_prior, compare};
+use crate::figures::{amount, between, chance, count, lift, percent};
+use crate::proto;
+use crate::stats::{Beta, Cdf};
+
+fn pair(text: &str) -> Result<(f64, f64)> {
+    let (first, second) =
+        text.split_once(',').context("expected two numbers with a comma between them")?;
+    Ok((share(first)?, share(second)?))
+}
+
+/// A number, or a percentage such as `5%`.
+pub fn share(text: &str) -> Result<f64> {
+    let (digits, scale) =
+        text.trim().strip_suffix('%').map_or((text, 1.0), |digits| (digits, 100.0));
+    Ok(digits.trim().parse::<f64>().with_context(|| format!("{text:?} is not a number"))? / scale)
+}
+
+pub fn prior(text: &str) -> Result<Beta> {
+    pair(text).and_then(|(alpha, beta)| Ok(check_prior(alpha, beta)?))
+}
+
+fn range(text: &str) -> Result<(f64, f64)> {
+    let (low, high) = pair(text)?;
+    ensure!(
+        0.0 <= low && low < high && high <= 1.0,
+        "expected two rates from 0 to 1, the lower first"
+    );
+    Ok((low, high))
+}
+
+fn tally(text: &str) -> Result<(String, u64, u64)> {
+    let parse = || {
+        let (id, counts) = text.split_once('=')?;
+        let (conversions, exposures) = counts.split_once('/')?;
+        Some((id.into(), conversions.trim().parse().ok()?, exposures.trim().parse().ok()?))
+    };
+    parse().context("expected NAME=CONVERSIONS/EXPOSURES in whole numbers, such as A=112/581")
+}
+
+/// The table of variants, with the `extra` column if it has cells, and the verdict.
+fn describe(report: &proto::Report, extra: (&str, &[String])) -> String {
+    let has_value = report.variants.iter().any(|variant| variant.value_per_exposure.is_some());
+    let has_pending = report.variants.iter().any(|variant| variant.pending_count > 0);
+    let control = report.variants.iter().position(|variant| !variant.retired);
+    let cells = |(i, v): (usize, &proto::VariantReport)| {
+        let against = |text: String| if Some(i) == control { String::new() } else { text };
+        let live = |text: String| if v.retired { String::new() } else { text };
+        let cells = [
+            Some(("Variant", if v.retired { format!("{} (retired)", v.id) } else { v.id.clone() })),
+            Some(("Exposures", count(v.exposure_count as u64))),
+            Some(("Conversions", count(v.conversion_count as u64))),
+            has_pending.then(|| ("Pending", count(v.pending_count as u64))),
+            Some(("Rate", percent(v.rate))),
+            Some(("95% interval", between(percent, v.rate_low, v.rate_high))),
+            v.value_per_exposure.map(|value| ("Value each", amount(value))),
+            Some(("Lift", against(lift(v.lift)))),
+            Some(("95% interval", against(between(lift, v.lift_low, v.lift_high)))),
+            Some(("Wins", live(chance(v.win_probability)))),
+            Some((
+                "Expected loss",
+                live(if has_value { amount(v.expected_loss) } else { percent(v.expected_loss) }),
+            )),
+            extra.1.get(i).map(|cell| (extra.0, cell.clone())),
+        ];
+        cells.into_iter().flatten().unzip()
+    };
+    let (headers, rows): (Vec<Vec<&str>>, Vec<Vec<String>>) =
+        report.variants.iter().enumerate().map(cells).unzip();
+    let mut text = table(headers.first().map_or(&[][..], Vec::as_slice), 1, rows) + "\n";
+    if let Some(proto::Regret { expected, low, high, even_split, .. }) = report.regret {
+        let (lost, unit) =
+            (between(amount, low, high), if has_value { "in value" } else { "conversions" });
+        text += &format!(
+            "\nRegret: {} {unit} ({lost}); an even split would have lost {}.",
+            amount(expected),
+            amount(even_split)
+        );
+    }
+    text + "\n" + report.verdict.as_ref().map_or("", |verdict| &verdict.summary)
+}
+
+#[derive(clap::Args)]
+pub struct Report {
+    /// The experiment
+    id: String,
+    /// A segment or a group of them, such as de,mobile
+    #[arg(long, value_name = "PART,PART", value_delimiter = ',')]
+    segment: Vec<String>,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+impl Report {
+    pub async fn run(self, out: Output) -> Result<()> {
+        let request = proto::GetReportRequest { experiment_id: self.id, segment: self.segment };
+        let report =
+            self.remote.experiments(Role::Viewer).await?.get_report(request).await?.into_inner();
+        out.show_message(&report, describe(&report, ("", &[])))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Segments {
+    #[command(flatten)]
+    top: Report,
+    /// Puts first those whose winner most surely differs from their parent's, not the busiest
+    #[arg(long, help_heading = None)]
+    different: bool,
+    /// How many to list, up to 1,000
+    #[arg(long, value_name = "N", default_value_t = 30, value_parser = 1..=1_000, help_heading = None)]
+    limit: i64,
+}
+
+impl Segments {
+    pub async fn run(self, out: Output) -> Result<()> {
+        let order = if self.different {
+            proto::SegmentOrder::Difference
+        } else {
+            proto::SegmentOrder::Traffic
+        };
+        let Report { id: experiment_id, segment, remote } = self.top;
+        let (order, page_size) = (order.into(), self.limit as i32);
+        let request = proto::ListSegmentsRequest {
+            experiment_id,
+            segment,
+            order,
+            page_size,
+            ..Default::default()
+        };
+        let page =
+            remote.experiments(Role::Viewer).await?.list_segments(request).await?.into_inner();
+        let row = |s: &proto::SegmentSummary| {
+            let [exposures, conversions] =
+                [s.exposure_count, s.conversion_count].map(|n| count(n as u64));
+            vec![
+                s.segment.join(","),
+                s.leader.clone(),
+                chance(s.win_probability),
+                chance(s.differs_probability),
+                exposures,
+                conversions,
+            ]
+        };
+        let header =
+            ["Segment", "Leader", "Wins", "Differs from parent", "Exposures", "Conversions"];
+        out.show_message(
+            &page,
+            match page.segments.is_empty() {
+                true => "No visitor has come with such a segment.".into(),
+                false => table(&header, 2, page.segments.iter().map(row)),
+            },
+        )
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Compare {
+    /// Each variant's conversions and exposures, such as A=112/581. The first is the control
+    #[arg(required = true, value_name = "NAME=C/N", value_parser = tally)]
+    variants: Vec<(String, u64, u64)>,
+    /// The Beta prior of every rate
+    #[arg(long, value_name = "A,B", default_value = "1,1", value_parser = prior)]
+    prior: Beta,
+    /// The loss that nobody minds, as a share of the leader's rate
+    #[arg(long, value_name = "X", default_value = "0.005", value_parser = share)]
+    threshold: f64,
+    /// Adds the probability that each rate lies in this range
+    #[arg(long, value_name = "LO,HI", value_parser = range)]
+    between: Option<(f64, f64)>,
+}
+
+impl Compare {
+    pub fn run(self, out: Output) -> Result<()> {
+        let counts: Vec<Counts<'_>> = self
+            .variants
+            .iter()
+            .map(|&(ref id, conversions, exposures)| Counts { id, conversions, exposures })
+            .collect();
+        let comparison = compare(&counts, self.prior, self.threshold)?;
+        let inside = |posterior| {
+            self.between
+                .map(|(low, high)| Cdf::of(posterior).below(high) - Cdf::of(posterior).below(low))
+        };
+        let inside: Vec<f64> =
+            comparison.variants.iter().filter_map(|variant| inside(variant.posterior)).collect();
+        let report = proto::Report {
+            variants: comparison.variants.into_iter().map(Into::into).collect(),
+            verdict: Some(comparison.verdict.into()),
+            ..Default::default()
+        };
+        let mut whole = to_json(&report)?;
+        for (i, probability) in inside.iter().enumerate() {
+            whole["variants"][i]["betweenProbability"] = json!(probability);
+        }
+        let range = self
+            .between
+            .map(|(low, high)| format!("In {}", between(percent, low, high)))
+            .unwrap_or_default();
+        let text = describe(&report, (&range, &inside.into_iter().map(chance).collect::<Vec<_>>()));
+        out.show(&json!({ "variants": whole["variants"], "verdict": whole["verdict"] }), text)
+    }
+}

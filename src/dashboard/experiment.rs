@@ -1,0 +1,107 @@
+//! The page of one experiment, or of one of its segments.
+
+use std::sync::Arc;
+
+use axum::extract::{Query, State};
+use maud::{Markup, html};
+
+use super::actions::{self, Controls};
+use super::layout::{self, Failure, Page, badges};
+use super::segments::{self, Place};
+use super::session::Session;
+use super::{Dashboard, charts};
+use crate::experiment::{Experiment, Report, Timestamp, VariantReport, VerdictState};
+use crate::figures::{amount, between, chance, count, lift, percent};
+
+const MOMENTS: usize = 60;
+
+pub async fn page(
+    State(dashboard): State<Arc<Dashboard>>,
+    session: Session,
+    Query(query): Query<Vec<(String, String)>>,
+) -> Result<Page, Failure> {
+    let (engine, place) = (&dashboard.engine, Place::from_query(query)?);
+    let (live, now) = (engine.get(&place.id).await?, engine.now());
+    let render = move || {
+        let below = segments::table(&live, &place, now);
+        live.analyse(&place.segment, now, |experiment, analysis| {
+            let report = analysis.report();
+            // Each moment is a fit of its own, so a wide experiment gets fewer.
+            let moments = analysis.moments((MOMENTS * 50 / experiment.variants.len()).clamp(6, MOMENTS));
+            let controls = session.is_admin().then_some(Controls { session: &session, experiment, now });
+            let content = html! {
+                #heading data-live { (heading(experiment, &place, controls, now)) }
+                #results data-live {
+                    p.verdict.stop[report.verdict.state == VerdictState::Stop] { (report.verdict.summary) }
+                    (variants(experiment, &report, controls))
+                }
+                @if let Some(controls) = controls.filter(|_| !experiment.state(now).is_finished()) { (actions::add_variant_form(controls)) }
+                #charts data-live { (charts::all(experiment, &report, &moments, analysis.is_segmented())) }
+                #segments data-live { (below) }
+                (settings(experiment))
+            };
+            layout::page(experiment.id.as_str(), Some(&session), &content)
+        })
+    };
+    Ok(engine.compute(render).await?)
+}
+
+fn heading(
+    experiment: &Experiment,
+    place: &Place,
+    controls: Option<Controls<'_>>,
+    now: Timestamp,
+) -> Markup {
+    html! {
+        .title {
+            div { h1 { (experiment.id) } " " (badges(experiment, now)) }
+            @if let Some(controls) = controls { (controls.pause_or_resume()) }
+        }
+        @if !experiment.settings.description.is_empty() { p.description { (experiment.settings.description) } }
+        (place.breadcrumbs())
+    }
+}
+
+fn variants(experiment: &Experiment, report: &Report, controls: Option<Controls<'_>>) -> Markup {
+    let (control, has_value) =
+        (experiment.variants.live()[0], experiment.settings.goal.max_value.is_some());
+    let mut rows: Vec<(usize, &VariantReport)> = report.variants.iter().enumerate().collect();
+    rows.sort_by_key(|(_, variant)| variant.retired);
+    html! {
+        .wide tabindex="0" role="region" aria-label="Variants" { table {
+            thead { tr {
+                th.text { "Variant" } th.text { "Chance to be best" } th { "Rate" }
+                @if has_value { th { "Value each" } }
+                th { "Lift" } th { "Expected loss" } th { "Exposures" } th { "Conversions" } th { "Pending" }
+                @if controls.is_some() { th { "Actions" } }
+            } }
+            tbody { @for (position, variant) in rows {
+                tr.retired[variant.retired] {
+                    th.text scope="row" {
+                        (variant.id) " "
+                        @if position == control { span.badge { "control" } " " }
+                        @if variant.retired { span.badge { "retired" } }
+                        @if experiment.winner().is_some_and(|winner| winner.id == variant.id) { span.badge.running { "winner" } }
+                        @if let Some(payload) = &experiment.variants[position].payload { small.clipped { (format!("{:.200}", payload.to_string())) } }
+                    }
+                    td.text { @if !variant.retired {
+                        progress value=(format!("{:.3}", variant.win_probability)) aria-hidden="true" {} " " (chance(variant.win_probability))
+                    } }
+                    td { (percent(variant.rate)) small { (between(percent, variant.rate_interval.0, variant.rate_interval.1)) } }
+                    @if let Some(value) = variant.value_per_exposure { td { (amount(value)) } }
+                    td { @if position != control { (lift(variant.lift)) small { (between(lift, variant.lift_interval.0, variant.lift_interval.1)) } } }
+                    td { @if !variant.retired { (if has_value { amount(variant.expected_loss) } else { percent(variant.expected_loss) }) } }
+                    td { (count(variant.exposure_count)) } td { (count(variant.conversion_count)) } td { (count(variant.pending_count)) }
+                    @if let Some(controls) = controls { td { @if !variant.retired { (controls.for_variant(&variant.id)) } } }
+                }
+            } }
+        } }
+        p.hint { "Small figures are 95% intervals. Lift is against the control. Pending visitors may still convert." }
+    }
+}
+
+fn settings(experiment: &Experiment) -> Markup {
+    let mut settings = experiment.settings.clone();
+    settings.assignment_ttl = settings.effective_ttl();
+    html! { details { summary { "Settings" } pre { (toml::to_string(&settings).unwrap_or_default()) } } }
+}

@@ -1,0 +1,96 @@
+//! What every page shares.
+
+use axum::response::{Html, IntoResponse, Response};
+use maud::{DOCTYPE, Markup, html};
+
+use super::session::Session;
+use crate::api::http_status;
+use crate::experiment::{Error, Experiment, Mode, Timestamp};
+
+pub type Page = Html<String>;
+
+pub fn page(title: &str, session: Option<&Session>, content: &Markup) -> Page {
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { (title) " · banditd" }
+                link rel="icon" href="/assets/icon.svg";
+                link rel="stylesheet" href="/assets/dashboard.css";
+                script type="module" src="/assets/dashboard.js" {}
+            }
+            body {
+                header {
+                    a.brand href="/" { img src="/assets/icon.svg" alt="" width="22" height="22"; "banditd" }
+                    span #stale role="status" {}
+                    @if let Some(session) = session {
+                        form method="post" action="/sign-out" {
+                            (session.token_field())
+                            span.hint { (session.role.name()) } " "
+                            button { "Sign out" }
+                        }
+                    }
+                }
+                main { (content) }
+            }
+        }
+    };
+    Html(page.into_string())
+}
+
+/// A path with a query.
+pub fn link<'a>(path: &str, pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
+    format!(
+        "{path}?{}",
+        form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish()
+    )
+}
+
+pub fn experiment_link(id: &str) -> String {
+    link("/experiment", [("id", id)])
+}
+
+/// Links to the neighbours of page `number`, which counts from 0.
+pub fn pager(number: usize, has_more: bool, address: impl Fn(&str) -> String) -> Markup {
+    html! {
+        @if number > 0 || has_more {
+            nav.pager aria-label="Pages" {
+                @if number > 0 { a href=(address(&(number - 1).to_string())) rel="prev" { "Previous" } }
+                span.hint { "Page " (number + 1) }
+                @if has_more { a href=(address(&(number + 1).to_string())) rel="next" { "Next" } }
+            }
+        }
+    }
+}
+
+pub fn badges(experiment: &Experiment, now: Timestamp) -> Markup {
+    let state = experiment.state(now).name();
+    html! {
+        span.badge.(state) { (state) } " "
+        span.badge { (if experiment.settings.mode == Mode::AbTest { "A/B test" } else { "bandit" }) }
+    }
+}
+
+/// A refusal, as a page.
+pub struct Failure(Error);
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self(error)
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let content = html! {
+            section.narrow {
+                h1 { "That did not work" }
+                p.problem role="alert" { (self.0) }
+                a href="/" { "All experiments" }
+            }
+        };
+        (http_status(&self.0), page("That did not work", None, &content)).into_response()
+    }
+}

@@ -1,0 +1,119 @@
+//! The list of experiments, with those that need a decision first.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use axum::extract::{Query, State};
+use maud::{Markup, html};
+use serde::Deserialize;
+
+use super::Dashboard;
+use super::layout::{self, Failure, Page, badges, experiment_link, link, pager};
+use super::session::Session;
+use crate::engine::Live;
+use crate::experiment::{self, Experiment, Result, Summary, Timestamp, VerdictState};
+use crate::figures::{chance, count};
+
+const PAGE_SIZE: usize = 50;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Search {
+    q: String,
+    page: u16,
+}
+
+struct Row {
+    experiment: Arc<Experiment>,
+    summary: Arc<Summary>,
+    needs_decision: bool,
+}
+
+fn rows(lives: &[Arc<Live>], sought: &str, now: Timestamp) -> Result<Vec<Row>> {
+    let (sought, mut rows) = (sought.trim().to_lowercase(), Vec::new());
+    for live in lives {
+        let experiment = live.experiment();
+        if [experiment.id.as_str(), &experiment.settings.description]
+            .iter()
+            .any(|text| text.to_lowercase().contains(&sought))
+        {
+            let summary = live.summary(now)?;
+            let is_ripe =
+                summary.verdict.state == VerdictState::Stop || summary.verdict.uneven_split;
+            rows.push(Row {
+                needs_decision: is_ripe && !experiment.state(now).is_finished(),
+                experiment,
+                summary,
+            });
+        }
+    }
+    rows.sort_by_key(|row| {
+        let state = row.experiment.state(now);
+        (
+            !row.needs_decision,
+            state.is_finished(),
+            state != experiment::State::Running,
+            Reverse(row.experiment.created),
+        )
+    });
+    Ok(rows)
+}
+
+pub async fn page(
+    State(dashboard): State<Arc<Dashboard>>,
+    session: Session,
+    Query(search): Query<Search>,
+) -> Result<Page, Failure> {
+    let engine = &dashboard.engine;
+    let ((catalog, _), now) = (engine.sync().await?, engine.now());
+    let render = move || {
+        let rows = rows(&catalog.all(), &search.q, now)?;
+        let content = html! {
+            .title {
+                h1 { "Experiments" }
+                @if session.is_admin() { a.button.primary href="/new" { "New experiment" } }
+            }
+            form.row role="search" action="/" {
+                input type="search" name="q" value=(search.q) aria-label="Search ids and descriptions" placeholder="Search";
+                button { "Search" }
+            }
+            #experiments data-live { (table(&rows, &search, now)) }
+        };
+        Ok(layout::page("Experiments", Some(&session), &content))
+    };
+    Ok(engine.compute(render).await?)
+}
+
+fn table(rows: &[Row], search: &Search, now: Timestamp) -> Markup {
+    let (number, waiting) =
+        (usize::from(search.page), rows.iter().filter(|row| row.needs_decision).count());
+    html! {
+        @if rows.is_empty() && search.q.is_empty() {
+            p.empty { "There are no experiments yet. An admin can make one here, or with " code { "banditd create headline a b" } "." }
+        } @else if rows.is_empty() {
+            p.empty { "No id or description holds that text." }
+        } @else {
+            p.hint { (count(rows.len() as u64)) " in all, " (count(waiting as u64)) " in need of a decision." }
+            ul.experiments {
+                @for Row { experiment, summary, needs_decision } in rows.iter().skip(number * PAGE_SIZE).take(PAGE_SIZE) {
+                    @let leader = summary.variants.iter().find(|variant| variant.id == summary.verdict.leader);
+                    li {
+                        div {
+                            a href=(experiment_link(experiment.id.as_str())) { (experiment.id) } " "
+                            @if *needs_decision { span.badge.decide { "needs a decision" } " " }
+                            (badges(experiment, now))
+                            @if !experiment.settings.description.is_empty() { p.hint.clipped { (experiment.settings.description) } }
+                            p { (summary.verdict.summary) }
+                        }
+                        dl {
+                            div { dt { "Exposures" } dd { (count(summary.exposures)) } }
+                            div { dt { "Conversions" } dd { (count(summary.conversions)) } }
+                            div { dt { "Leader wins" } dd { (leader.map(|leader| chance(leader.win_probability)).unwrap_or_default()) } }
+                        }
+                    }
+                }
+            }
+            (pager(number, rows.len() > (number + 1) * PAGE_SIZE, |page| link("/", [("q", search.q.as_str()), ("page", page)])))
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Which path leads where.
+
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::header::{self, HeaderName, HeaderValue};
+use http::{Method, StatusCode};
+use tokio_util::sync::CancellationToken;
+use tonic::body::Body;
+use tonic::service::Routes as GrpcRoutes;
+use tower::{Layer, ServiceExt, service_fn};
+use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
+
+use crate::api::keys::Role;
+use crate::api::{Api, Audience, Request, Response, Rpc, http_status, respond};
+
+const SDK: &str = include_str!("../../clients/js/banditd.js");
+const FLAGS: &str = "/ofrep/v1/evaluate/flags";
+const TEXT: &str = "text/plain; charset=utf-8";
+
+pub struct Routes {
+    pub api: Arc<Api>,
+    pub rpc: Rpc,
+    /// Health and reflection.
+    pub standard: GrpcRoutes,
+    pub pages: axum::Router,
+    pub cors: CorsLayer,
+    pub draining: CancellationToken,
+}
+
+/// For the decision endpoints alone, and never with cookies.
+pub fn cors(origins: &[HeaderValue]) -> CorsLayer {
+    let exposed = ["etag", "grpc-status", "grpc-message", "grpc-status-details-bin"];
+    CorsLayer::new()
+        .allow_origin(if origins.is_empty() { AllowOrigin::any() } else { origins.to_vec().into() })
+        .allow_methods([Method::POST])
+        .allow_headers(AllowHeaders::mirror_request())
+        .expose_headers(exposed.map(HeaderName::from_static))
+        .max_age(Duration::from_secs(7_200))
+}
+
+impl Routes {
+    /// `audiences` are those that the request's port is for.
+    pub async fn answer(&self, request: Request, peer: IpAddr, audiences: &[Audience]) -> Response {
+        let path = request.uri().path();
+        let is_for_pages = request.headers().contains_key(header::ORIGIN)
+            && (path.starts_with("/banditd.v1.DecisionService/") || path.starts_with(FLAGS));
+        if !is_for_pages {
+            return self.route(request, peer, audiences).await;
+        }
+        let route = service_fn(|request| async {
+            Ok::<_, Infallible>(self.route(request, peer, audiences).await)
+        });
+        let Ok(response) = Box::pin(self.cors.layer(route).oneshot(request)).await;
+        response
+    }
+
+    async fn route(&self, request: Request, peer: IpAddr, audiences: &[Audience]) -> Response {
+        match self.rpc.method(request.uri().path()).filter(|m| audiences.contains(&m.audience())) {
+            Some(method) => self.rpc.call(method, request, peer).await,
+            // Boxed, so that a decision's future stays small.
+            None => Box::pin(self.route_the_rest(request, peer, audiences)).await,
+        }
+    }
+
+    async fn route_the_rest(
+        &self,
+        request: Request,
+        peer: IpAddr,
+        audiences: &[Audience],
+    ) -> Response {
+        let [for_visitors, for_operators] =
+            [Audience::Visitors, Audience::Operators].map(|audience| audiences.contains(&audience));
+        let (path, is_post) = (request.uri().path().to_owned(), request.method() == Method::POST);
+        let flag = path.strip_prefix(FLAGS).and_then(|rest| rest.strip_prefix('/'));
+        match path.as_str() {
+            "/healthz" => respond(StatusCode::OK, TEXT, "ok\n"),
+            "/readyz" => match self.unreadiness() {
+                None => respond(StatusCode::OK, TEXT, "ok\n"),
+                Some(why) => respond(StatusCode::SERVICE_UNAVAILABLE, TEXT, why),
+            },
+            "/sdk.js" if for_visitors => sdk(),
+            _ if for_visitors && is_post && (path == FLAGS || flag.is_some()) => {
+                self.api.evaluate(flag, request, peer).await
+            }
+            "/metrics" if for_operators => self.metrics(request, peer).await,
+            _ if path.starts_with("/grpc.") => {
+                let Ok(response) = self.standard.clone().oneshot(request).await;
+                response
+            }
+            _ if for_operators && !path.starts_with("/banditd.") => {
+                let Ok(response) = self.pages.clone().oneshot(request).await;
+                response.map(Body::new)
+            }
+            _ => Rpc::not_found(&request),
+        }
+    }
+
+    pub fn unreadiness(&self) -> Option<&'static str> {
+        if self.draining.is_cancelled() {
+            return Some("shutting down\n");
+        }
+        (!self.api.engine.is_ready()).then_some("a write to the disk has failed; see the log\n")
+    }
+
+    async fn metrics(&self, request: Request, peer: IpAddr) -> Response {
+        let (head, _) = request.into_parts();
+        let scrape = async {
+            self.api.admission.identify(&head, peer, &[Role::Viewer])?;
+            self.api.metrics.scrape(&self.api.engine).await
+        };
+        match scrape.await {
+            Ok(text) => respond(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", text),
+            Err(error) => respond(http_status(&error), TEXT, format!("{error}\n")),
+        }
+    }
+}
+
+fn sdk() -> Response {
+    let mut response = respond(StatusCode::OK, "text/javascript; charset=utf-8", SDK);
+    let headers = response.headers_mut();
+    headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, HeaderValue::from_static("*"));
+    headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("public, max-age=3600"));
+    response
+}

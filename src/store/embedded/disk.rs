@@ -1,0 +1,137 @@
+//! What the embedded store needs of a disk, and the fjall database that gives it.
+
+use std::io;
+use std::path::Path;
+
+use fjall::config::{PartitioningPolicy, PinningPolicy};
+use fjall::{Database, Keyspace, KeyspaceCreateOptions, PersistMode, Readable};
+
+use crate::store::transaction::Write;
+use crate::store::{FORMAT, Key, Table};
+
+pub type Cursor = Box<dyn Iterator<Item = io::Result<(Key, Vec<u8>)>> + Send>;
+
+/// The keys of one table from `start` up to, but without, `end`.
+pub struct Range {
+    pub table: Table,
+    pub start: Vec<u8>,
+    pub end: Vec<u8>,
+}
+
+impl Range {
+    pub fn under(table: Table, prefix: &[u8]) -> Self {
+        // Only ids, which are ASCII, make a key longer than this.
+        Self { table, start: prefix.to_vec(), end: [prefix, &[0xFF; 48]].concat() }
+    }
+}
+
+pub trait Disk: Send + Sync + 'static {
+    fn get(&self, key: &Key) -> io::Result<Option<Vec<u8>>>;
+    /// The ranges one after another, as they all stood at one instant.
+    fn read(&self, ranges: Vec<Range>) -> Cursor;
+    /// Hands all of `writes` to the operating system, or none. A crash keeps writes in their order.
+    fn write(&self, writes: Vec<Write>) -> io::Result<()>;
+    fn sync(&self) -> io::Result<()>;
+    fn compact(&self) -> io::Result<()>;
+}
+
+pub struct Fjall {
+    database: Database,
+    /// In the order of [`Table::ALL`].
+    keyspaces: Vec<Keyspace>,
+}
+
+impl Fjall {
+    pub fn open(directory: &Path) -> io::Result<Self> {
+        let (marker, path) = (directory.join("FORMAT"), directory.join("store"));
+        let is_new = !marker.try_exists()?;
+        if !is_new {
+            let format = std::fs::read_to_string(&marker)?;
+            if format.trim() != FORMAT.to_string() {
+                return Err(io::Error::other(format!(
+                    "it is in format {:.20}, and this banditd reads format {FORMAT}; run a newer banditd",
+                    format.trim()
+                )));
+            } else if !path.try_exists()? {
+                return Err(io::Error::other("its store folder is missing; restore a backup"));
+            }
+        }
+        let builder = Database::builder(path).cache_size(96 << 20).max_journaling_size(64 << 20);
+        let database = builder.open().map_err(explain)?;
+        let keyspace = |table: &Table| database.keyspace(table.name(), || options(*table));
+        let keyspaces =
+            Table::ALL.iter().map(keyspace).collect::<Result<_, _>>().map_err(explain)?;
+        if is_new {
+            let mut file = tempfile::NamedTempFile::new_in(directory)?;
+            io::Write::write_all(&mut file, format!("{FORMAT}\n").as_bytes())?;
+            file.as_file().sync_all()?;
+            file.persist(marker)?;
+        }
+        Ok(Self { database, keyspaces })
+    }
+
+    fn keyspace(&self, table: Table) -> &Keyspace {
+        &self.keyspaces[table as usize]
+    }
+}
+
+fn options(table: Table) -> KeyspaceCreateOptions {
+    // A new visitor's key is in no file, which each file's filter must say without a disk read.
+    // Large levels page their filters through the cache, which keeps memory bounded.
+    let near = [true, true, false];
+    KeyspaceCreateOptions::default()
+        .max_memtable_size(if table.is_spread() { 24 << 20 } else { 8 << 20 })
+        .filter_block_pinning_policy(PinningPolicy::new(near))
+        .filter_block_partitioning_policy(PartitioningPolicy::new(near.map(|near| !near)))
+}
+
+fn explain(error: fjall::Error) -> io::Error {
+    match error {
+        fjall::Error::Io(error) => error,
+        fjall::Error::Locked => io::Error::other(
+            "another banditd has it open; stop that one, or give this one its own --data-dir",
+        ),
+        fjall::Error::Poisoned => io::Error::other("an earlier write to the disk failed"),
+        other => io::Error::other(other),
+    }
+}
+
+impl Disk for Fjall {
+    fn get(&self, key: &Key) -> io::Result<Option<Vec<u8>>> {
+        Ok(self.keyspace(key.table).get(&key.bytes).map_err(explain)?.map(|value| value.to_vec()))
+    }
+
+    fn read(&self, ranges: Vec<Range>) -> Cursor {
+        let snapshot = self.database.snapshot();
+        let read = |Range { table, start, end }| {
+            snapshot.range(self.keyspace(table), start..end).map(move |guard| {
+                let (key, value) = guard.into_inner().map_err(explain)?;
+                Ok((Key { table, bytes: key.to_vec() }, value.to_vec()))
+            })
+        };
+        Box::new(ranges.into_iter().map(read).collect::<Vec<_>>().into_iter().flatten())
+    }
+
+    fn write(&self, writes: Vec<Write>) -> io::Result<()> {
+        let mut batch = self.database.batch().durability(Some(PersistMode::Buffer));
+        for (key, value) in writes {
+            match value {
+                Some(value) => batch.insert(self.keyspace(key.table), key.bytes, value),
+                None => batch.remove(self.keyspace(key.table), key.bytes),
+            }
+        }
+        batch.commit().map_err(explain)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.database.persist(PersistMode::SyncData).map_err(explain)
+    }
+
+    fn compact(&self) -> io::Result<()> {
+        let compact = |keyspace: &Keyspace| {
+            keyspace.rotate_memtable_and_wait()?;
+            keyspace.major_compact()
+        };
+        self.keyspaces.iter().try_for_each(compact).map_err(explain)
+    }
+}

@@ -1,0 +1,78 @@
+//! A disk for tests, which can lose what was not synced, or fill up.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::Embedded;
+use super::disk::{Cursor, Disk, Range};
+use crate::store::transaction::Write;
+use crate::store::{Key, Store};
+
+#[derive(Default)]
+struct Contents {
+    written: BTreeMap<Key, Vec<u8>>,
+    synced: BTreeMap<Key, Vec<u8>>,
+    full: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct Fragile(Arc<Mutex<Contents>>);
+
+impl Fragile {
+    pub fn store(&self) -> Arc<dyn Store> {
+        Arc::new(Embedded::new(self.clone(), metrics::Histogram::noop()).unwrap())
+    }
+
+    /// The disk that a power cut at this instant would leave.
+    pub fn after_power_cut(&self) -> Self {
+        let synced = self.0.lock().synced.clone();
+        Self(Arc::new(Mutex::new(Contents { written: synced.clone(), synced, full: false })))
+    }
+
+    pub fn fill_up(&self) {
+        self.0.lock().full = true;
+    }
+}
+
+impl Disk for Fragile {
+    fn get(&self, key: &Key) -> io::Result<Option<Vec<u8>>> {
+        Ok(self.0.lock().written.get(key).cloned())
+    }
+
+    fn read(&self, ranges: Vec<Range>) -> Cursor {
+        let contents = self.0.lock();
+        let records = ranges.into_iter().flat_map(|Range { table, start, end }| {
+            contents.written.range(Key { table, bytes: start }..Key { table, bytes: end })
+        });
+        let records: Vec<_> =
+            records.map(|(key, value)| Ok((key.clone(), value.clone()))).collect();
+        Box::new(records.into_iter())
+    }
+
+    fn write(&self, writes: Vec<Write>) -> io::Result<()> {
+        let mut contents = self.0.lock();
+        if contents.full {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        for (key, value) in writes {
+            match value {
+                Some(value) => contents.written.insert(key, value),
+                None => contents.written.remove(&key),
+            };
+        }
+        Ok(())
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        let mut contents = self.0.lock();
+        contents.synced = contents.written.clone();
+        Ok(())
+    }
+
+    fn compact(&self) -> io::Result<()> {
+        Ok(())
+    }
+}

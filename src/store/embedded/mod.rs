@@ -1,0 +1,213 @@
+//! The store of a single node, in its data directory.
+
+mod disk;
+#[cfg(test)]
+pub mod fragile;
+mod writer;
+
+use std::io;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock, mpsc};
+use std::thread::JoinHandle;
+use std::time::Instant;
+
+use futures_util::stream::{self, BoxStream, StreamExt};
+use metrics::Histogram;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+pub use disk::Fjall;
+use disk::{Cursor, Disk, Range};
+use writer::{Delivery, Group, Writer};
+
+use super::transaction::stopped;
+use super::{
+    Durability, Entry, Health, Job, Key, Page, Position, QUEUE_LIMIT, Records, Shard, Store, Table,
+    transact,
+};
+use crate::experiment::{Error, Result};
+
+const PAGE_RECORDS: usize = 2_000;
+const PAGE_BYTES: usize = 1 << 20;
+
+pub struct Embedded {
+    disk: Arc<dyn Disk>,
+    queue: Arc<Queue>,
+    failure: Arc<OnceLock<Error>>,
+    writer: Option<JoinHandle<()>>,
+}
+
+struct Queue {
+    gathering: Mutex<Group>,
+    /// `None` once the store is closing.
+    writer: Mutex<Option<mpsc::Sender<Delivery>>>,
+    depth: AtomicUsize,
+    latency: Histogram,
+}
+
+impl Embedded {
+    pub fn new(disk: impl Disk, latency: Histogram) -> io::Result<Self> {
+        let (disk, failure): (Arc<dyn Disk>, Arc<OnceLock<Error>>) =
+            (Arc::new(disk), Arc::default());
+        let last = disk
+            .read(vec![Range::under(Table::Log, &[])])
+            .try_fold(0, |_, record| record.map(|(key, _)| mark_of(&key)));
+        let writer = Writer {
+            disk: disk.clone(),
+            failure: failure.clone(),
+            last_mark: last?,
+            unsynced_since: None,
+        };
+        let (sender, deliveries) = mpsc::channel();
+        let thread = std::thread::Builder::new().name("banditd-writer".into());
+        let writer = Some(thread.spawn(move || writer.run(&deliveries))?);
+        let queue = Queue {
+            gathering: Mutex::default(),
+            writer: Mutex::new(Some(sender)),
+            depth: AtomicUsize::new(0),
+            latency,
+        };
+        Ok(Self { disk, queue: Arc::new(queue), failure, writer })
+    }
+}
+
+impl Drop for Embedded {
+    fn drop(&mut self) {
+        self.queue.writer.lock().take();
+        if self.writer.take().is_some_and(|writer| writer.join().is_err()) {
+            tracing::error!("the store's writer had died");
+        }
+    }
+}
+
+impl Queue {
+    /// Takes the jobs that have gathered to the writer and back, so that threads wake each other
+    /// once for a group and not once for a job.
+    async fn carry(self: Arc<Self>) {
+        // Lets every request that has arrived add its job first.
+        tokio::task::yield_now().await;
+        let (group, began) = (std::mem::take(&mut *self.gathering.lock()), Instant::now());
+        let ((back, returned), size) = (oneshot::channel(), group.jobs.len());
+        if let Some(writer) = &*self.writer.lock() {
+            let _ = writer.send((group, back));
+        } else {
+            drop((group, back));
+        }
+        let (group, committed) = returned.await.unwrap_or_else(|_| (Group::default(), Ok(())));
+        self.depth.fetch_sub(size, Relaxed);
+        self.latency.record(began.elapsed());
+        group.jobs.into_iter().for_each(|job| job.finish(committed.clone()));
+    }
+}
+
+fn log_key(mark: u64) -> Key {
+    Key { table: Table::Log, bytes: mark.to_be_bytes().to_vec() }
+}
+
+fn mark_of(key: &Key) -> u64 {
+    key.bytes.first_chunk().copied().map_or(0, u64::from_be_bytes)
+}
+
+fn log_range(start: u64, end: u64) -> Vec<Range> {
+    vec![Range { table: Table::Log, start: log_key(start).bytes, end: log_key(end).bytes }]
+}
+
+fn unreadable(error: io::Error) -> Error {
+    Error::Unavailable(format!("the disk cannot be read: {error}"))
+}
+
+/// The next records of `cursor`, and whether they fill a page.
+fn next_page(cursor: &mut Cursor) -> Result<(Records, bool)> {
+    let (mut records, mut bytes) = (Records::new(), 0);
+    for record in cursor {
+        let (key, value) = record.map_err(unreadable)?;
+        // A page of the log starts with an entry that has been read before.
+        bytes += if records.is_empty() { 0 } else { value.len() };
+        records.push((key, value));
+        if records.len() >= PAGE_RECORDS || bytes >= PAGE_BYTES {
+            return Ok((records, true));
+        }
+    }
+    Ok((records, false))
+}
+
+async fn unblock<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(|_| Err(stopped()))
+}
+
+#[async_trait::async_trait]
+impl Store for Embedded {
+    fn submit(&self, job: Box<dyn Job>, durability: Durability) {
+        if self.queue.depth.fetch_add(1, Relaxed) >= QUEUE_LIMIT {
+            self.queue.depth.fetch_sub(1, Relaxed);
+            return job.finish(Err(Error::Busy));
+        }
+        let mut group = self.queue.gathering.lock();
+        group.sync |= durability == Durability::Synced;
+        group.jobs.push(job);
+        if group.jobs.len() == 1 {
+            tokio::spawn(self.queue.clone().carry());
+        }
+    }
+
+    async fn get(&self, key: &Key) -> Result<Option<Vec<u8>>> {
+        self.disk.get(key).map_err(unreadable)
+    }
+
+    fn scan(&self, tables: &'static [Table]) -> BoxStream<'static, Result<Records>> {
+        let cursor = self.disk.read(tables.iter().map(|&table| Range::under(table, &[])).collect());
+        let step = |mut cursor: Cursor| {
+            unblock(move || {
+                let (records, _) = next_page(&mut cursor)?;
+                Ok((!records.is_empty()).then_some((records, cursor)))
+            })
+        };
+        stream::try_unfold(cursor, step).boxed()
+    }
+
+    async fn follow(&self, after: &Position) -> Result<Page> {
+        let after = after.mark(Shard::CATALOG);
+        let (records, more) = next_page(&mut self.disk.read(log_range(after, u64::MAX)))?;
+        let gap = records.first().map_or(after > 0, |(key, _)| mark_of(key) != after.max(1));
+        let entries = (records.iter().filter(|(key, _)| mark_of(key) > after))
+            .map(|(key, bytes)| Entry::decode(Shard::CATALOG, mark_of(key), bytes));
+        Ok(Page { entries: entries.collect::<Result<_>>()?, more, gap })
+    }
+
+    async fn secure(&self) -> Result<()> {
+        transact(self, Durability::Synced, |_| Ok(())).await
+    }
+
+    async fn trim(&self, position: &Position) -> Result<()> {
+        let (disk, end) = (self.disk.clone(), position.mark(Shard::CATALOG));
+        unblock(move || {
+            let mut cursor = disk.read(log_range(0, end));
+            loop {
+                let (records, more) = next_page(&mut cursor)?;
+                let deletions = records.into_iter().map(|(key, _)| (key, None)).collect();
+                disk.write(deletions).map_err(unreadable)?;
+                if !more {
+                    return Ok(());
+                }
+            }
+        })
+        .await
+    }
+
+    async fn reclaim(&self) -> Result<()> {
+        let disk = self.disk.clone();
+        unblock(move || disk.compact().map_err(unreadable)).await
+    }
+
+    fn is_shared(&self) -> bool {
+        false
+    }
+
+    fn health(&self) -> Health {
+        let stopped = self.writer.as_ref().is_none_or(JoinHandle::is_finished);
+        let failing = stopped || self.failure.get().is_some();
+        Health { failing, queue_depth: self.queue.depth.load(Relaxed) }
+    }
+}

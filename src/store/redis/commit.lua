@@ -1,0 +1,50 @@
+#!lua
+-- Commits a batch of transactions to one shard, each only if what it read is still so.
+--
+-- KEYS: the sender's receipt, the shard's log, and then the hashes that are read or written.
+-- ARGV: the batch's number, and then for each transaction its number of checks, its number of
+-- writes, its events, and four values for each check and write: operation, key, field and value.
+-- Returns a "1" for each transaction that was committed and a "0" for each that was not.
+
+local batch = tonumber(ARGV[1])
+local receipt = redis.call('HMGET', KEYS[1], 'batch', 'results')
+local last, results = tonumber(receipt[1]) or 0, receipt[2]
+if batch < last then
+  return redis.error_reply('a later batch has overtaken this one')
+end
+
+-- A batch whose reply was lost comes again under the same number, and only gets the same answer.
+if batch > last then
+  local outcomes, events, at = {}, {}, 2
+  while at <= #ARGV do
+    local checks, writes, event = tonumber(ARGV[at]), tonumber(ARGV[at + 1]), ARGV[at + 2]
+    local holds = true
+    for i = at + 3, at + 4 * (checks + writes), 4 do
+      local operation, key, field, value = ARGV[i], KEYS[tonumber(ARGV[i + 1])], ARGV[i + 2], ARGV[i + 3]
+      if operation == 'is' then
+        holds = (redis.call('HGET', key, field) or '') == value
+      elseif operation == 'size' then
+        holds = redis.call('HLEN', key) == tonumber(value)
+      elseif operation == 'set' then
+        redis.call('HSET', key, field, value)
+      else
+        redis.call('HDEL', key, field)
+      end
+      if not holds then break end
+    end
+    outcomes[#outcomes + 1] = holds and '1' or '0'
+    if holds and event ~= '' then events[#events + 1] = event end
+    at = at + 3 + 4 * (checks + writes)
+  end
+  if #events > 0 then
+    -- A follower that has read nothing yet stands on this entry, and so can tell if it is trimmed.
+    if redis.call('EXISTS', KEYS[2]) == 0 then redis.call('XADD', KEYS[2], '0-1', 'events', '') end
+    redis.call('XADD', KEYS[2], '*', 'events', table.concat(events))
+  end
+  results = table.concat(outcomes)
+end
+
+-- Written every time, so that the WAIT that follows covers all that this batch has read.
+redis.call('HSET', KEYS[1], 'batch', ARGV[1], 'results', results)
+redis.call('EXPIRE', KEYS[1], 3600)
+return results

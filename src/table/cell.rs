@@ -1,0 +1,55 @@
+//! Text in a cell, kept as text by a spreadsheet and by our own reader.
+
+use std::borrow::Cow;
+
+/// "Total", "Total: Account", "Total - all", and the like.
+pub fn is_total(cell: &str) -> bool {
+    let (cell, starts) = (cell.trim(), ["total", "totals", "grand total", "subtotal"]);
+    starts
+        .iter()
+        .filter_map(|start| {
+            cell.split_at_checked(start.len()).filter(|s| s.0.eq_ignore_ascii_case(start))
+        })
+        .any(|(_, rest)| {
+            rest.is_empty()
+                || rest.starts_with(':')
+                || [" -", " –", " —"].iter().any(|dash| rest.starts_with(dash))
+        })
+}
+
+fn needs_guard(text: &str) -> bool {
+    let text = text.trim_start_matches('\'');
+    text.starts_with(['=', '+', '-', '@', '–', '—']) || text != text.trim() || is_total(text)
+}
+
+/// Puts an apostrophe before text that would be taken for a formula, or read back as something else.
+pub fn guard(text: &str) -> Cow<'_, str> {
+    if needs_guard(text) { format!("'{text}").into() } else { text.into() }
+}
+
+pub fn text(cell: &str) -> &str {
+    match cell.strip_prefix('\'') {
+        Some(guarded) if needs_guard(guarded) => guarded,
+        _ if cell.trim().chars().all(|c| "-–—".contains(c)) => "",
+        _ => cell.trim(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn guarded_text_is_no_formula_and_reads_back(original in "([ '=+@\t—a-]|Total:?){0,4}") {
+            let cell = guard(&original);
+            prop_assert!(!cell.starts_with(['=', '+', '-', '@', '\t']) && !is_total(&cell));
+            prop_assert_eq!(text(&cell), &original);
+        }
+    }
+}

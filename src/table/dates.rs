@@ -1,0 +1,128 @@
+//! Dates and times, whose order of day and month is learned from the file. Without a zone they are UTC.
+
+use jiff::fmt::strtime;
+use jiff::tz::TimeZone;
+
+use super::{Row, Table};
+use crate::experiment::{Result, Timestamp};
+
+const PLAIN: &[&str] = &[
+    "%Y-%m-%d",
+    "%Y/%m/%d",
+    "%Y.%m.%d",
+    "%Y%m%d",
+    "%d.%m.%y",
+    "%d.%m.%Y",
+    "%d %b %Y",
+    "%d %B %Y",
+    "%b %d, %Y",
+    "%B %d, %Y",
+    "%b %d %Y",
+    "%d-%b-%y",
+    "%d-%b-%Y",
+    "%a, %b %d, %Y",
+    "%A, %B %d, %Y",
+];
+const DAY_FIRST: &[&str] = &["%d/%m/%y", "%d/%m/%Y", "%d-%m-%Y"];
+const MONTH_FIRST: &[&str] = &["%m/%d/%y", "%m/%d/%Y", "%m-%d-%Y"];
+const TIMES: &[&str] =
+    &["", " %H:%M", " %H:%M:%S%.f", " %I:%M %p", " %I:%M:%S %p", "T%H:%M", "T%H:%M:%S%.f"];
+
+fn parse(dates: &[&str], cell: &str) -> Option<Timestamp> {
+    let cell = cell.trim_end_matches(" UTC");
+    let mut formats =
+        dates.iter().flat_map(|date| TIMES.iter().map(move |time| format!("{date}{time}")));
+    formats.find_map(|format| {
+        let time = strtime::parse(format, cell)
+            .ok()?
+            .to_datetime()
+            .ok()
+            .filter(|time| time.year() >= 1970)?;
+        Some(Timestamp(TimeZone::UTC.to_timestamp(time).ok()?.as_millisecond()))
+    })
+}
+
+fn parse_plain(cell: &str) -> Option<Timestamp> {
+    cell.parse().ok().or_else(|| parse(PLAIN, cell))
+}
+
+/// Reads one column of times.
+pub struct Dates {
+    column: usize,
+    /// The orders of day and month that every cell allows.
+    orders: Vec<&'static [&'static str]>,
+}
+
+impl Dates {
+    pub fn learn(table: &Table<'_>, column: usize) -> Result<Self> {
+        let mut orders = vec![DAY_FIRST, MONTH_FIRST];
+        for row in table.rows() {
+            let row = row?;
+            let cell = row.text(column);
+            if orders.len() > 1 && !cell.is_empty() && parse_plain(cell).is_none() {
+                let fitting: Vec<_> =
+                    orders.iter().copied().filter(|order| parse(order, cell).is_some()).collect();
+                orders = if fitting.is_empty() { orders } else { fitting };
+            }
+        }
+        Ok(Self { column, orders })
+    }
+
+    pub fn read(&self, row: &Row<'_>) -> Result<Option<Timestamp>> {
+        let cell = row.text(self.column);
+        if cell.is_empty() {
+            return Ok(None);
+        } else if let Some(time) = parse_plain(cell) {
+            return Ok(Some(time));
+        }
+        let mut readings: Vec<Timestamp> =
+            self.orders.iter().filter_map(|order| parse(order, cell)).collect();
+        readings.dedup();
+        let fault = match readings[..] {
+            [time] => return Ok(Some(time)),
+            [] => "is not a date",
+            _ => "may have the day or the month first",
+        };
+        Err(row.refuse(
+            self.column,
+            format!("{cell:.60?} {fault}; write it as 2027-03-01 or 2027-03-01T09:00:00Z"),
+        ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(cells: &[&str]) -> Result<Vec<String>> {
+        let text = format!("day;n\n{};1\n", cells.join(";1\n"));
+        let table = Table::find(&text, &[&["day"]])?.with_columns(vec![], vec![1]);
+        let dates = Dates::learn(&table, 0)?;
+        table.rows().map(|row| Ok(dates.read(&row?)?.unwrap().to_string())).collect()
+    }
+
+    #[test]
+    fn a_date_is_the_same_however_it_is_spelt() {
+        for cell in [
+            "2026-03-14",
+            "14.03.2026",
+            "3/14/2026",
+            "14/3/26",
+            "14 Mar 2026",
+            "March 14, 2026",
+            "14-Mar-26",
+            "20260314",
+            "2026-03-14T01:00:00+01:00",
+            "3/14/2026 12:00 AM",
+        ] {
+            assert_eq!(read(&[cell]).unwrap(), ["2026-03-14T00:00:00Z"], "{cell}");
+        }
+    }
+
+    #[test]
+    fn day_and_month_are_told_apart_by_the_column_or_not_at_all() {
+        assert_eq!(read(&["1/2/2026", "13/2/2026"]).unwrap()[0], "2026-02-01T00:00:00Z");
+        let error = read(&["1/1/2026", "1/2/2026"]).unwrap_err().to_string();
+        assert!(error.contains("line 3") && error.contains("day or the month"), "{error}");
+    }
+}
