@@ -6,3 +6,7 @@ use proptest::test_runner::{Config, RngSeed};
 pub fn seeded() -> Config {
     Config { rng_seed: RngSeed::Fixed(7400), failure_persistence: None, ..Config::default() }
 }
+
+#[allow(dead_code, reason = "the integration tests use the rest")]
+#[path = "../tests/it/harness/valkey.rs"]
+pub mod valkey;

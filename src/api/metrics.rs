@@ -44,7 +44,7 @@ impl Metrics {
                 "How long the store took to commit."
             );
             describe_gauge!("banditd_store_queue_depth", "Transactions that wait for the store.");
-            describe_gauge!("banditd_store_up", "1 while the store takes writes.");
+            describe_gauge!("banditd_store_up", "Whether the store takes writes.");
             describe_gauge!(
                 "banditd_sync_lag_seconds",
                 "How far this node's counts may be behind the store's."
@@ -125,8 +125,8 @@ fn experiments(mut lives: Vec<Arc<Live>>, now: Timestamp) -> Result<(String, usi
             "banditd_regret",
             "What has been lost against always showing the best variant."
         );
-        describe_gauge!("banditd_verdict_stop", "1 if the verdict is to stop.");
-        describe_gauge!("banditd_running", "1 if the experiment is running.");
+        describe_gauge!("banditd_verdict_stop", "Whether the verdict is to stop.");
+        describe_gauge!("banditd_running", "Whether the experiment is running.");
         shown.iter().try_for_each(|live| record(live, now))
     })?;
     Ok((recorder.handle().render(), lives.len(), lives.len() - shown.len()))

@@ -156,7 +156,7 @@ impl Api {
         // Checked once, before it is copied for every flag.
         super::wire::choice_request(context.clone().request(String::new()), false)?;
         let requests = ids.iter().map(|id| context.clone().request(id.to_string())).collect();
-        let result = |(id, choice): (&crate::Id, Result<Choice>)| match choice {
+        let result = |(id, choice): (&crate::experiment::Id, Result<Choice>)| match choice {
             Ok(choice) => success(&choice),
             Err(error) => failure(id.as_str(), &error),
         };

@@ -128,7 +128,7 @@ impl Account {
                 &self.keywords.iter().map(sales).collect::<Vec<_>>(),
             );
             values.ok_or_else(|| {
-                crate::Error::invalid(
+                crate::experiment::Error::invalid(
                     "file",
                     "no conversion has a value, so there is none to bid on",
                 )

@@ -100,9 +100,9 @@ pub fn read_file<T>(
     crate::table::read_text(path).and_then(|text| read(&text)).map_err(|error| in_file(path, error))
 }
 
-pub fn in_file(path: &Path, error: crate::Error) -> anyhow::Error {
+pub fn in_file(path: &Path, error: crate::experiment::Error) -> anyhow::Error {
     match error {
-        crate::Error::Invalid { field, reason } if field == "file" => {
+        crate::experiment::Error::Invalid { field, reason } if field == "file" => {
             anyhow::anyhow!("{} {reason}", path.display())
         }
         other => anyhow::anyhow!("{}: {other}", path.display()),

@@ -149,8 +149,6 @@ impl Replay {
             total.conversions += one.conversions;
             total.confident_share += one.confident_share / tests.len() as f64;
             total.worst_regret = total.worst_regret.max(one.regret);
-            total.reported_regret =
-                one.reported_regret.map(|regret| regret + total.reported_regret.unwrap_or(0.0));
             Ok(total)
         };
         plays.buffer_unordered(TESTS_AT_ONCE).try_fold(Score::default(), add).await
@@ -218,5 +216,5 @@ async fn play(
         .into_inner();
     score.confident_share =
         f64::from(report.variants.iter().any(|variant| variant.win_probability > 0.95));
-    Ok(Score { reported_regret: report.regret.map(|regret| regret.expected), ..score })
+    Ok(score)
 }

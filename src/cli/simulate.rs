@@ -52,8 +52,13 @@ pub fn describe(results: &Results) -> String {
         )
     });
     let notes = [
-        own.reported_regret
-            .map(|regret| format!("The server would report a regret of {}.", amount(regret))),
+        own.reported_regret.zip(own.debiased_regret).map(|(expected, debiased)| {
+            format!(
+                "The server would report a regret of {}, or {} debiased.",
+                amount(expected),
+                amount(debiased)
+            )
+        }),
         own.coverage
             .map(|share| format!("Its 95% intervals hold {} of pages' true rates.", chance(share))),
         stops,

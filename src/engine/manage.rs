@@ -3,8 +3,6 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use rand::RngExt;
-
 use super::{Engine, Live, no_such_experiment, sweep};
 use crate::experiment::{
     Draft, Error, Experiment, Id, ImportRow, Result, Review, Segment, Timestamp, Uid, VariantDraft,
@@ -74,7 +72,7 @@ impl Engine {
     }
 
     pub async fn create(&self, draft: Draft, dry_run: bool) -> Result<Experiment> {
-        let experiment = Experiment::new(draft, Uid(self.rng().random()), self.now())?;
+        let experiment = Experiment::new(draft, Uid(rand::random()), self.now())?;
         self.commit(move |transaction| {
             let (id, count) = (&experiment.id, transaction.get(&count_key())?.unwrap_or(0));
             if transaction.get_bytes(&Key::definition(id.as_str()))?.is_some() {

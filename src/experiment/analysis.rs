@@ -185,7 +185,7 @@ impl<'a> Analysis<'a> {
         };
         Summary {
             variants: variants.live().iter().enumerate().map(prospect).collect(),
-            regret: self.expected_regret(),
+            regret: self.regret_totals().0,
             verdict: self.verdict(),
             exposures: total.exposures,
             conversions: total.conversions,

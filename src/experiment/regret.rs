@@ -17,6 +17,8 @@ use crate::stats::{Beta, Contest};
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Regret {
     pub expected: f64,
+    /// Nearer the truth where the best variants are equal, which a posterior never believes.
+    pub debiased: f64,
     pub low: f64,
     pub high: f64,
     pub even_split: f64,
@@ -86,21 +88,21 @@ impl Analysis<'_> {
         let direction = self.experiment.settings.goal.direction();
         let mut by_period = vec![Loss::default(); self.timeline.periods.len()];
         for Ledger { beliefs, periods, stretches, weight } in ledgers {
-            let mut losses = regret::losses(stretches, beliefs, direction);
-            // Pooling has already drawn the beliefs of segments together.
-            if !self.is_segmented() {
-                regret::correct(&mut losses);
-            }
+            let losses = regret::losses(stretches, beliefs, direction);
             for (&period, loss) in periods.iter().zip(losses) {
                 by_period[period].expected += weight * self.unit() * loss.expected;
                 by_period[period].even_split += weight * self.unit() * loss.even_split;
+                // Pooling has drawn the beliefs of segments together already.
+                by_period[period].curse +=
+                    if self.is_segmented() { 0.0 } else { self.unit() * loss.curse };
             }
         }
         by_period
     }
 
-    pub fn expected_regret(&self) -> f64 {
-        self.losses(&self.ledgers()).iter().fold(0.0, |sum, loss| sum + loss.expected)
+    /// [`Regret::expected`] and [`Regret::debiased`].
+    pub fn regret_totals(&self) -> (f64, f64) {
+        totals(&self.losses(&self.ledgers()))
     }
 
     pub(super) fn regret(&self, contest: &Contest) -> Regret {
@@ -120,6 +122,7 @@ impl Analysis<'_> {
         let (low, high) = self.regret_interval(&ledgers);
         Regret {
             expected,
+            debiased: totals(&losses).1,
             low: low.min(expected),
             high: high.max(expected),
             even_split,
@@ -164,6 +167,12 @@ impl Analysis<'_> {
         let market: Option<Market> = self.present.market;
         Some(regret::lai_robbins_rate(&means, leader, market)).filter(|rate| rate.is_finite())
     }
+}
+
+fn totals(losses: &[Loss]) -> (f64, f64) {
+    let total = |of: fn(&Loss) -> f64| losses.iter().map(of).fold(0.0, |sum, term| sum + term);
+    let expected = total(|loss| loss.expected);
+    (expected, (expected - total(|loss| loss.curse)).max(0.0))
 }
 
 /// Five points to each power of ten, and `last`.

@@ -86,7 +86,7 @@ impl Routes {
                 self.api.evaluate(flag, request, peer).await
             }
             "/metrics" if for_operators => self.metrics(request, peer).await,
-            _ if path.starts_with("/grpc.") => {
+            _ if path.starts_with("/grpc.health.") || path.starts_with("/grpc.reflection.") => {
                 let Ok(response) = self.standard.clone().oneshot(request).await;
                 response
             }

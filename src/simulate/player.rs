@@ -27,7 +27,8 @@ pub(super) struct Run {
     pub curve: Vec<f64>,
     /// When the verdict said stop: the visitors judged, and the relative loss really suffered.
     pub stop: Option<(u64, f64)>,
-    pub reported_regret: Option<f64>,
+    /// Its `expected` and its `debiased`.
+    pub reported_regret: Option<(f64, f64)>,
     pub coverage: Option<f64>,
 }
 
@@ -61,8 +62,7 @@ impl Scenario {
         let mut policy = Banditd::new(&world, self.start())?;
         let (mut banditd, visitors) = world.play(&mut policy, self.visitors(), seed)?;
         let end = self.start() + Span((self.day_of(visitors) * DAY) as i64);
-        banditd.reported_regret =
-            Some(policy.analysis(&Segment::default(), end)?.expected_regret());
+        banditd.reported_regret = Some(policy.analysis(&Segment::default(), end)?.regret_totals());
         banditd.coverage = self.segments.map(|_| world.coverage(&policy, end)).transpose()?;
         let baseline = |rule| Ok(world.play(&mut Baseline::new(rule, &world), visitors, seed)?.0);
         Ok(Policies {

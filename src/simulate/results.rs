@@ -46,6 +46,9 @@ pub struct Score {
     /// The regret that the server would report.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reported_regret: Option<f64>,
+    /// The same without the winner's curse, which the server reports beside it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub debiased_regret: Option<f64>,
     /// The share of pages' 95% intervals that hold the true rate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub coverage: Option<f64>,
@@ -83,15 +86,16 @@ impl Results {
             let runs = || runs.iter().map(policy);
             let count = runs().count() as f64;
             let curve = |i: usize| runs().map(|run| run.curve[i]).sum::<f64>() / divisor;
+            let reported = |of: fn((f64, f64)) -> f64| {
+                runs().map(|run| Some(of(run.reported_regret?) / divisor)).sum()
+            };
             Score {
                 regret: runs().map(|run| run.regret).sum::<f64>() / divisor,
                 conversions: runs().map(|run| run.conversions as f64).sum::<f64>() / divisor,
                 confident_share: runs().filter(|run| run.confident).count() as f64 / count,
                 worst_regret: runs().map(|run| run.regret).fold(0.0, f64::max),
-                reported_regret: runs()
-                    .map(|run| run.reported_regret)
-                    .sum::<Option<f64>>()
-                    .map(|sum| sum / divisor),
+                reported_regret: reported(|regret| regret.0),
+                debiased_regret: reported(|regret| regret.1),
                 coverage: runs()
                     .map(|run| run.coverage)
                     .sum::<Option<f64>>()

@@ -120,11 +120,14 @@ impl Contest {
 fn next_panel(runners: &[Runner], top: f64, narrowing: f64) -> (f64, usize) {
     let mut bottom = f64::MIN;
     for (reached, runner) in runners.iter().enumerate() {
-        if runner.density.high <= bottom {
+        let high = runner.density.high;
+        if high > bottom {
+            // A density that is too narrow for a panel from `top` starts one of its own.
+            bottom = bottom.max(high.min(top - narrowing * runner.density.step(top.min(high))));
+        }
+        if high <= bottom && high < top {
             return (bottom, reached);
         }
-        let start = top.min(runner.density.high);
-        bottom = bottom.max(start - narrowing * runner.density.step(start));
     }
     (bottom.min(top.next_down()), runners.len())
 }

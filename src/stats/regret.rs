@@ -27,9 +27,10 @@ pub struct Loss {
     pub expected: f64,
     /// What an even split of the same traffic would have lost.
     pub even_split: f64,
-    /// The part of both that is there only because the best of several uncertain rates exceeds the
-    /// best of their means.
-    doubt: f64,
+    /// The part of `expected` that is the winner's curse, where priors are flat. The best estimate
+    /// exceeds the best true rate by about as much as the expected best exceeds that estimate in turn
+    /// (the bootstrap's estimate of bias), and a posterior loss holds both steps.
+    pub curse: f64,
 }
 
 /// The expected loss of each stretch.
@@ -45,27 +46,12 @@ pub fn losses(stretches: &[Stretch], beliefs: &[Beta], direction: Direction) -> 
             let each: f64 = stretch.on_offer.iter().map(|&k| loss(k)).sum();
             let least = stretch.on_offer.iter().map(|&k| loss(k)).fold(f64::MAX, f64::min);
             Loss {
-                doubt: stretch.exposures() * least,
+                curse: 2.0 * stretch.exposures() * least,
                 expected: stretch.shown.iter().map(|&(k, exposures)| exposures * loss(k)).sum(),
                 even_split: stretch.exposures() * each / stretch.on_offer.len() as f64,
             }
         })
         .collect()
-}
-
-/// Takes the winner's curse out of `losses`.
-///
-/// Where variants are close, the best of their estimates is too high by about as much as the
-/// expected best is above that estimate in turn (the bootstrap's estimate of bias), and posterior
-/// losses hold both steps. Without this, two equal variants would seem to cost more and more.
-pub fn correct(losses: &mut [Loss]) {
-    let total = |of: fn(&Loss) -> f64| losses.iter().map(of).sum::<f64>();
-    let (expected, even_split) = (total(|loss| loss.expected), total(|loss| loss.even_split));
-    let excess = (2.0 * total(|loss| loss.doubt)).min(expected).min(even_split);
-    for loss in losses.iter_mut().filter(|_| excess > 0.0) {
-        loss.expected *= 1.0 - excess / expected;
-        loss.even_split *= 1.0 - excess / even_split;
-    }
 }
 
 /// The total regret in each of `count` worlds drawn from the beliefs. Where `shared` has a row for

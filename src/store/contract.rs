@@ -1,0 +1,197 @@
+//! What every store promises, run against each of them.
+
+use std::collections::BTreeMap;
+
+use futures_util::TryStreamExt;
+use futures_util::future::join_all;
+use metrics::Histogram;
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
+
+use super::Durability::{Synced, Written};
+use super::embedded::{Embedded, Fjall};
+use super::redis::Redis;
+use super::*;
+use crate::experiment::{
+    Admission, Assignment, Count, Error, Segment, Tally, Ticket, Timestamp, Uid, VariantNo,
+};
+use crate::testing::valkey::Valkey;
+
+macro_rules! contract {
+    ($($promise:ident),* $(,)?) => {
+        mod embedded {
+            use super::*;
+            $(#[tokio::test]
+            async fn $promise() {
+                let directory = tempfile::tempdir().unwrap();
+                let disk = Fjall::open(directory.path()).unwrap();
+                super::$promise(&Embedded::new(disk, Histogram::noop()).unwrap()).await;
+            })*
+        }
+
+        mod valkey {
+            use super::*;
+            $(#[tokio::test]
+            #[ignore = "needs valkey-server"]
+            async fn $promise() {
+                let valkey = Valkey::start("");
+                super::$promise(&Redis::connect(&valkey.url(), Histogram::noop()).await.unwrap()).await;
+            })*
+        }
+    };
+}
+
+contract!(
+    it_holds_what_a_map_would,
+    a_transaction_that_fails_has_no_effect,
+    transactions_on_one_record_take_turns,
+    a_transaction_sees_its_own_writes_among_a_units_assignments,
+    the_log_gives_each_event_once_and_tells_of_a_gap,
+    a_full_queue_refuses_and_recovers,
+);
+
+fn exposure(uid: u64) -> Event {
+    let (period, time, variant) = (Timestamp(0), Timestamp(0), VariantNo(0));
+    Event::Counted(
+        Uid(uid),
+        Count { period, time, variant, segment: Segment::default(), tally: Tally::EXPOSURE },
+    )
+}
+
+/// How many exposures the log holds past `position`, which it moves to the end.
+async fn read_log(store: &dyn Store, position: &mut Position) -> u64 {
+    let mut exposures = 0;
+    loop {
+        let page = store.follow(position).await.unwrap();
+        assert!(!page.gap);
+        for entry in page.entries {
+            position.advance(entry.shard, entry.mark);
+            for event in entry.events {
+                let Event::Counted(_, count) = event else { panic!("{event:?} was never logged") };
+                exposures += count.tally.exposures;
+            }
+        }
+        if !page.more {
+            return exposures;
+        }
+    }
+}
+
+async fn it_holds_what_a_map_would(store: &dyn Store) {
+    let (mut rng, mut model) = (SmallRng::seed_from_u64(1), BTreeMap::new());
+    for _ in 0..600 {
+        // These bytes include Redis's separators and braces.
+        let unit = Unit([*b":{}*\0\xFF".get(rng.random_range(..6usize)).unwrap(); 16]);
+        let uid = Uid(rng.random_range(0..4));
+        let keys = [
+            Key::assignment(unit, uid, &[]),
+            Key::link(unit),
+            Key::claim(uid.0),
+            Key::checkpoint(uid),
+        ];
+        let (key, value) = (
+            keys[rng.random_range(..4usize)].clone(),
+            rng.random_bool(0.7).then(|| rng.random::<u64>()),
+        );
+        let expected = match value {
+            Some(value) => model.insert(key.clone(), value),
+            None => model.remove(&key),
+        };
+        let swap = transact(store, Written, move |transaction| {
+            let before = transaction.get::<u64>(&key)?;
+            match value {
+                Some(value) => transaction.put(key.clone(), &value)?,
+                None => transaction.delete(key.clone()),
+            }
+            Ok(before)
+        });
+        assert_eq!(swap.await.unwrap(), expected);
+    }
+    let tables = &[Table::Checkpoints, Table::Assignments, Table::Claims, Table::Links];
+    let scanned = store.scan(tables).try_concat().await.unwrap();
+    let scanned: BTreeMap<Key, u64> =
+        scanned.into_iter().map(|(key, bytes)| (key, decode(&bytes).unwrap())).collect();
+    assert_eq!(scanned, model);
+}
+
+async fn a_transaction_that_fails_has_no_effect(store: &dyn Store) {
+    let failure = transact(store, Synced, |transaction| {
+        transaction.put(Key::claim(1), &1)?;
+        transaction.log(Shard::of_nonce(1), exposure(1));
+        Err::<(), _>(Error::Denied("no".into()))
+    });
+    assert_eq!(failure.await, Err(Error::Denied("no".into())));
+    assert_eq!(store.get(&Key::claim(1)).await, Ok(None));
+    assert_eq!(read_log(store, &mut Position::default()).await, 0);
+}
+
+async fn transactions_on_one_record_take_turns(store: &dyn Store) {
+    let increment = |_| {
+        transact(store, Synced, |transaction| {
+            let turn = transaction.get(&Key::claim(7))?.unwrap_or(0u64);
+            transaction.log(Shard::of_nonce(7), exposure(1));
+            transaction.put(Key::claim(7), &(turn + 1)).map(|()| turn)
+        })
+    };
+    let mut turns: Vec<u64> =
+        join_all((0..50).map(increment)).await.into_iter().map(Result::unwrap).collect();
+    turns.sort_unstable();
+    assert_eq!(turns, (0..50).collect::<Vec<_>>());
+    assert_eq!(read_log(store, &mut Position::default()).await, 50);
+}
+
+async fn a_transaction_sees_its_own_writes_among_a_units_assignments(store: &dyn Store) {
+    let assign = |transaction: &mut Transaction<'_>, unit: u8, uid: u64| {
+        let admission = Admission::Deferred { issued: Timestamp(0), expires: None };
+        let ticket = Ticket { nonce: 0, segment: Segment::default(), admission };
+        let assignment = Assignment { experiment: Uid(uid), variant: VariantNo(0), ticket };
+        transaction.put(Key::assignment(Unit([unit; 16]), Uid(uid), &[]), &assignment)
+    };
+    let fill = move |t: &mut Transaction<'_>| {
+        [(1, 1), (1, 2), (2, 9)].iter().try_for_each(|&(unit, uid)| assign(t, unit, uid))
+    };
+    transact(store, Written, fill).await.unwrap();
+    let seen = transact(store, Written, move |transaction| {
+        transaction.delete(Key::assignment(Unit([1; 16]), Uid(1), &[]));
+        assign(transaction, 1, 3)?;
+        Ok(transaction
+            .assignments(Unit([1; 16]))?
+            .iter()
+            .map(|found| found.1.experiment.0)
+            .collect::<Vec<_>>())
+    });
+    assert_eq!(seen.await.unwrap(), [2, 3]);
+}
+
+async fn the_log_gives_each_event_once_and_tells_of_a_gap(store: &dyn Store) {
+    let log = async |count: u64| {
+        for nonce in 0..count {
+            let append = move |transaction: &mut Transaction<'_>| {
+                transaction.log(Shard::of_nonce(nonce % 2), exposure(nonce));
+                Ok(())
+            };
+            transact(store, Written, append).await.unwrap();
+        }
+    };
+    let mut position = Position::default();
+    log(2_500).await;
+    assert_eq!(read_log(store, &mut position).await, 2_500);
+    let early = position.clone();
+    log(10).await;
+    assert_eq!(read_log(store, &mut position).await, 10);
+    store.trim(&position).await.unwrap();
+    log(5).await;
+    for behind in [Position::default(), early] {
+        assert!(store.follow(&behind).await.unwrap().gap);
+    }
+    assert_eq!(read_log(store, &mut position).await, 5);
+}
+
+async fn a_full_queue_refuses_and_recovers(store: &dyn Store) {
+    // Nothing runs on this thread's runtime until the first await.
+    let jobs: Vec<_> = (0..QUEUE_LIMIT + 5).map(|_| transact(store, Written, |_| Ok(()))).collect();
+    assert_eq!(store.health().queue_depth, QUEUE_LIMIT);
+    let refused = join_all(jobs).await.into_iter().filter(|result| *result == Err(Error::Busy));
+    assert_eq!(refused.count(), 5);
+    assert_eq!(transact(store, Written, |_| Ok(1)).await, Ok(1));
+}

@@ -50,6 +50,7 @@ impl From<Regret> for proto::Regret {
     fn from(regret: Regret) -> Self {
         let Regret {
             expected,
+            debiased,
             low,
             high,
             even_split,
@@ -61,7 +62,16 @@ impl From<Regret> for proto::Regret {
         let point =
             |(exposures, regret)| proto::RegretPoint { exposure_count: signed(exposures), regret };
         let curve = curve.into_iter().map(point).collect();
-        Self { expected, low, high, even_split, per_log_exposure, lai_robbins_rate, curve }
+        Self {
+            expected,
+            debiased,
+            low,
+            high,
+            even_split,
+            per_log_exposure,
+            lai_robbins_rate,
+            curve,
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use super::likelihood::beta_binomial;
 use super::{Mixture, Unit, normalised};
 use crate::stats::quadrature::logistic;
 
-const SIDE: usize = 32;
+const SIDE: usize = 48;
 
 /// Integrates over ln(a / b) and ln(a + b), on a grid that closes in on the posterior's mass.
 pub fn exponential(units: &[Unit], rate: f64) -> Mixture {
@@ -42,7 +42,7 @@ pub fn exponential(units: &[Unit], rate: f64) -> Mixture {
         };
         let places: Vec<[f64; 2]> = (0..SIDE * SIDE).map(place).collect();
         let weights = normalised(&places.par_iter().map(log_density).collect::<Vec<_>>());
-        let held: Vec<_> = weights.into_iter().zip(places).filter(|held| held.0 > 1e-8).collect();
+        let held: Vec<_> = weights.into_iter().zip(places).filter(|held| held.0 > 1e-7).collect();
         bounds = [0, 1].map(|axis| {
             let along = held.iter().map(|held| held.1[axis]);
             (

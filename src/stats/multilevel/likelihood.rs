@@ -85,7 +85,7 @@ impl Likelihoods {
     }
 
     /// The log likelihood of the `group`th group at `x`, its slope and its second derivative.
-    /// Beyond the table it goes on in a straight line.
+    /// Beyond the table it falls away, the more steeply the more it was still rising.
     fn at(&self, group: usize, x: f64) -> (f64, f64, f64) {
         let place = (x - FIRST) / STEP;
         let inside = place.clamp(1.0, KNOTS as f64 - 2.001);
@@ -95,11 +95,10 @@ impl Likelihoods {
             ((c - a) / 2.0, (a + c) / 2.0 - b, (d - a) / 6.0 + (b - c) / 2.0);
         let value = (a + 4.0 * b + c) / 6.0 + u * (linear + u * (square + u * cube));
         let slope = linear + u * (2.0 * square + 3.0 * u * cube);
-        (
-            value + slope * (place - inside),
-            slope / STEP,
-            (2.0 * square + 6.0 * u * cube) / (STEP * STEP),
-        )
+        let beyond = place - inside;
+        let bend = if beyond == 0.0 { 2.0 * square + 6.0 * u * cube } else { -slope.abs() };
+        let value = value + beyond * (slope + bend * beyond / 2.0);
+        (value, (slope + bend * beyond) / STEP, bend / (STEP * STEP))
     }
 
     /// The moments of `prior` times the likelihood, and the log of its integral. Its mode is near `start`.

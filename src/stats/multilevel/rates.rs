@@ -9,7 +9,7 @@ use super::{HERMITE_7, Hierarchy, Mixture, Unit, normalised};
 use crate::stats::quadrature::logit;
 
 /// Spreads are in log-odds, which makes these as apt at a rate of 0.1% as at 30%.
-const UNIT_SPREAD: Prior = Prior { median: 0.4, log_sd: 0.8 };
+const UNIT_SPREAD: Prior = Prior { median: 0.5, log_sd: 0.8 };
 const GROUP_SPREAD: Prior = Prior { median: 0.3, log_sd: 0.8 };
 const ROOT_SPREAD: f64 = 2.0;
 
@@ -33,7 +33,10 @@ impl Rates {
 
 /// `units` belong to nodes that have no children.
 pub fn rates(hierarchy: &Hierarchy, units: &[Unit]) -> Rates {
-    let sum = |of: fn(&Unit) -> f64| units.iter().map(of).sum::<f64>();
+    // The usual rate, in which no one unit counts for much.
+    let sum = |of: fn(&Unit) -> f64| {
+        units.iter().map(|unit| of(unit) * (100.0 / unit.trials).min(1.0)).sum::<f64>()
+    };
     let centre = logit((sum(|unit| unit.successes) + 0.5) / (sum(|unit| unit.trials) + 1.0));
     let likelihoods = Likelihoods::new(units, hierarchy.nodes(), centre);
     let mut model =

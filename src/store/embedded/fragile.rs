@@ -32,6 +32,14 @@ impl Fragile {
         Self(Arc::new(Mutex::new(Contents { written: synced.clone(), synced, full: false })))
     }
 
+    /// Returns once all that is written has been synced.
+    pub fn await_sync(&self) {
+        let is_synced = |contents: &Contents| contents.synced == contents.written;
+        crate::testing::valkey::eventually("the writer syncs", || {
+            is_synced(&self.0.lock()).then_some(())
+        });
+    }
+
     pub fn fill_up(&self) {
         self.0.lock().full = true;
     }

@@ -1,0 +1,239 @@
+//! How well banditd learns: in the simulator, on past tests, and on a live server.
+
+use banditd::simulate::{Policies, Scenario, Score};
+use serde_json::{Value, json};
+
+use crate::check;
+use crate::server::{Banditd, choice_in};
+
+fn file(name: &str) -> String {
+    std::fs::read_to_string(format!("{}/scenarios/{name}.toml", env!("CARGO_MANIFEST_DIR")))
+        .unwrap()
+}
+
+fn play(text: &str, runs: usize) -> Policies<Score> {
+    Scenario::parse(text).unwrap().simulate(runs, 1, || ()).unwrap().policies
+}
+
+fn show(name: &str, text: &str, runs: usize) -> Policies<Score> {
+    let policies = play(text, runs);
+    let cell = |(name, score): (&str, &Score)| {
+        format!("{name} {:.1} ({:.0}% sure)", score.regret, score.confident_share * 100.0)
+    };
+    println!("{name}: {}", policies.named().map(cell).join(", "));
+    policies
+}
+
+/// Fourteen days of `visitors` at these rates.
+fn world(visitors: f64, rates: &[f64], top: &str) -> String {
+    let variants: String = rates
+        .iter()
+        .enumerate()
+        .map(|(k, rate)| format!("[[variants]]\nid = 'v{k}'\nrate = {rate}\n"))
+        .collect();
+    format!(
+        "days = 14\nvisitors_per_hour = {}\nrefresh_minutes = 60\n{top}\n{variants}",
+        visitors / 336.0
+    )
+}
+
+const USUAL: [f64; 3] = [0.04, 0.045, 0.05];
+
+pub fn scenarios() {
+    for (name, most) in [
+        ("steady", 1.2),
+        ("delay", 0.75),
+        ("delay-best-joins", 0.25),
+        ("sale-worse-joins", 0.08),
+        ("slump-best-joins", 0.25),
+        ("winner-flips", 0.65),
+    ] {
+        let Policies { banditd, textbook, .. } = show(name, &file(name), 400);
+        check("  over the textbook", banditd.regret / textbook.regret, ..=most);
+        if name.ends_with("joins") {
+            check(
+                "  reported over true",
+                banditd.reported_regret.unwrap() / banditd.regret,
+                0.65..=1.35,
+            );
+            check(
+                "  debiased over true",
+                banditd.debiased_regret.unwrap() / banditd.regret,
+                0.65..=1.35,
+            );
+        }
+    }
+    check(
+        "  share that ends sure",
+        show("sale-no-difference", &file("sale-no-difference"), 400).banditd.confident_share,
+        ..=0.1,
+    );
+    let Policies { banditd, even, .. } = show("revenue", &file("revenue"), 400);
+    check("  over an even split", banditd.regret / even.regret, ..=0.25);
+    let goal = "[experiment]\ngoal = { kind = 'value', max_value = 5000 }";
+    let same = world(67_200.0, &[0.04; 3], "").replace("rate =", "mean_value = 60\nrate =") + goal;
+    check(
+        "  share that ends sure",
+        show("equal variants with order values", &same, 400).banditd.confident_share,
+        ..=0.1,
+    );
+
+    let [short, long] = [1e5, 1e6].map(|visitors| {
+        show(&format!("{visitors} visitors"), &world(visitors, &USUAL, ""), 100).banditd
+    });
+    check("  regret at a million over 100,000", long.regret / short.regret, ..2.0);
+    for score in [&short, &long] {
+        check("  reported over true", score.reported_regret.unwrap() / score.regret, 0.75..=1.25);
+    }
+    let bold = show(
+        "a million with exploration 0.25",
+        &(world(1e6, &USUAL, "") + "[experiment]\nexploration = 0.25"),
+        100,
+    )
+    .banditd;
+    println!("  worst run {:.0}, against {:.0}", bold.worst_regret, long.worst_regret);
+}
+
+pub fn worlds() {
+    let ladder = |count: u32| {
+        (0..count).map(|k| 0.05 - 0.015 * f64::from(k) / f64::from(count - 1)).collect::<Vec<_>>()
+    };
+    let sale = "[[changes]]\nday = 5\nbaseline = 1.6";
+    for (name, visitors, rates) in [
+        ("0.2%", 1e6, vec![0.0016, 0.0018, 0.002]),
+        ("5%", 67_200.0, USUAL.into()),
+        ("60%", 67_200.0, vec![0.56, 0.58, 0.6]),
+        ("2 variants", 67_200.0, ladder(2)),
+        ("20 variants", 200_000.0, ladder(20)),
+    ] {
+        show(&format!("{name}, steady"), &world(visitors, &rates, ""), 200);
+        show(&format!("{name}, sale"), &world(visitors, &rates, sale), 200);
+    }
+    for top in ["daily_cycle = 0.5", "halving_days = 7"] {
+        show(top, &world(67_200.0, &USUAL, top), 200);
+        show(&format!("{top}, equal variants"), &world(67_200.0, &[0.05; 3], top), 200);
+    }
+}
+
+pub fn tails() {
+    let Policies { banditd, even, .. } = show("tail-shared", &file("tail-shared"), 5);
+    check("  over an even split", banditd.regret / even.regret, ..=0.1);
+    let Policies { banditd, even, .. } = show("tail-mixed", &file("tail-mixed"), 5);
+    check("  over an even split", banditd.regret / even.regret, ..=0.35);
+    check("  intervals that hold the truth", banditd.coverage.unwrap(), 0.9..=0.99);
+    let Policies { banditd, textbook, .. } = show("tail-distinct", &file("tail-distinct"), 5);
+    check("  over the textbook", banditd.regret / textbook.regret, ..=1.1);
+    let Policies { banditd, even, .. } = show(
+        "tail-mixed with a sale",
+        &(file("tail-mixed") + "\n[[changes]]\nday = 20\nbaseline = 2.0"),
+        5,
+    );
+    check("  over an even split", banditd.regret / even.regret, ..=0.4);
+    let three = "[segments]\npages = 3\ngroups = 0\npage_base_sd = 0.5\npage_variant_sd = 0.4";
+    let Policies { banditd, textbook, .. } =
+        show("three large segments", &world(200_000.0, &[0.04; 3], three), 200);
+    check("  over separate bandits", banditd.regret / textbook.regret, ..=1.2);
+}
+
+pub fn stopping() {
+    for mode in ["ab_test", "bandit"] {
+        for (rate, spread) in [0.003, 0.03, 0.2]
+            .into_iter()
+            .flat_map(|rate| [0.03, 0.1, 0.3].map(|spread| (rate, spread)))
+        {
+            // Six conversions arrive between two looks.
+            let text = (file("stopping")
+                .replace("ab_test", mode)
+                .replace("rate = 0.03", &format!("rate = {rate}")))
+            .replace("lift_sd = 0.1", &format!("lift_sd = {spread}"))
+            .replace("visitors_per_hour = 200", &format!("visitors_per_hour = {}", 6.0 / rate));
+            let stops = play(&text, 1_000).banditd.stops.unwrap();
+            let median = stops.median_visitors.unwrap() as f64;
+            let what = format!(
+                "{mode}, rate {rate}, spread {spread}: {:.0}% stop, median {median}; loss over threshold",
+                stops.share * 100.0
+            );
+            check(&what, stops.relative_loss / 0.005, ..=1.3);
+            if (mode, rate, spread) == ("ab_test", 0.03, 0.1) {
+                check("  median visitors", median, ..=22_000.0);
+            }
+        }
+    }
+}
+
+/// 100,000 visitors as fast as the server takes them, with every rate doubled after 40,000.
+pub fn live_sale() {
+    let server = Banditd::start(&[]);
+    let run = |id: String, newcomers: &[&str]| {
+        server.create(&id, &["a", "b", "c"]);
+        for step in 0..200 {
+            for newcomer in newcomers.iter().filter(|_| step == 80) {
+                server.call(
+                    "ExperimentService/AddVariant",
+                    json!({ "experimentId": id, "variant": { "id": newcomer } }),
+                );
+            }
+            let (level, mut rewards) = (if step < 80 { 1.0 } else { 2.0 }, Vec::new());
+            server.fill(std::iter::repeat_n(choice_in(&id), 500), |choice| {
+                let rate = level
+                    * if newcomers.contains(&choice.variant_id.as_str()) { 0.04 } else { 0.05 };
+                rewards.extend(
+                    rand::random_bool(rate).then(|| json!({ "decisionId": choice.decision_id })),
+                );
+            });
+            server.call("DecisionService/BatchReward", json!({ "requests": rewards }));
+        }
+        server.report(&id)
+    };
+    let is_sure = |report: &Value| {
+        report["variants"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|v| v["winProbability"].as_f64() > Some(0.95))
+    };
+    let mut sure = 0;
+    let time = crate::seconds(|| {
+        sure = (0..100).map(|n| run(format!("same-{n}"), &[])).filter(is_sure).count()
+    });
+    check(
+        &format!("Share of 100 runs of {:.1} s that end sure", time / 100.0),
+        sure as f64 / 100.0,
+        ..=0.1,
+    );
+    for newcomers in [&["x"][..], &["x", "y"]] {
+        let leads =
+            |report: &Value| newcomers.contains(&report["verdict"]["leader"].as_str().unwrap());
+        let led = (0..30)
+            .map(|n| run(format!("joined-{}-{n}", newcomers.len()), newcomers))
+            .filter(leads)
+            .count();
+        check(
+            &format!("Runs of 30 that one of {} worse newcomers leads", newcomers.len()),
+            led as f64,
+            ..=0.0,
+        );
+    }
+}
+
+pub fn headlines() {
+    let file = format!(
+        "{}/upworthy.csv",
+        std::env::var("BANDITD_TEST_DATA").expect("BANDITD_TEST_DATA names the folder")
+    );
+    for (exploration, most) in [("1", 1.1), ("0.25", 0.9)] {
+        let mut replay = std::process::Command::new(env!("CARGO_BIN_EXE_banditd"));
+        let output = replay
+            .args(["replay", &file, "--json", "--exploration", exploration])
+            .output()
+            .unwrap();
+        let result: Value = serde_json::from_slice(&output.stdout).unwrap();
+        let regrets = ["banditd", "textbook", "even", "testThenShip"]
+            .map(|name| result["policies"][name]["regret"].as_f64().unwrap());
+        check(
+            &format!("Exploration {exploration}, regrets {regrets:.0?}; over the textbook"),
+            regrets[0] / regrets[1],
+            ..=most,
+        );
+    }
+}

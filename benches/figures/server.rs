@@ -1,0 +1,216 @@
+//! banditd in a process of its own, and the loads that it is put under.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+
+use banditd::proto::{self, choose_result};
+use prost::Message;
+use rustix::thread::{CpuSet, sched_setaffinity};
+use serde_json::{Value, json};
+
+use crate::load::{Load, Measured};
+
+pub const KEY: &str = "admin_a-key-as-long-as-a-generated-one";
+pub const VARIANTS: [&str; 4] = ["a", "b", "c", "d"];
+
+/// What `start` spawns gets the first core. This thread has the second from then on.
+pub fn on_its_own_core<T>(start: impl FnOnce() -> T) -> T {
+    let confine = |core| {
+        let mut cores = CpuSet::new();
+        cores.set(core);
+        sched_setaffinity(None, &cores).expect("two cores");
+    };
+    confine(0);
+    let started = start();
+    confine(1);
+    started
+}
+
+pub fn cpu_seconds(pid: u32) -> f64 {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    let ticks = stat
+        .rsplit(") ")
+        .next()
+        .unwrap()
+        .split(' ')
+        .skip(11)
+        .take(2)
+        .map(|ticks| ticks.parse::<f64>().unwrap());
+    ticks.sum::<f64>() / rustix::param::clock_ticks_per_second() as f64
+}
+
+/// `VmRSS` now, or `VmHWM` at its highest, if the process is still there.
+pub fn mebibytes(pid: u32, field: &str) -> Option<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    Some(status.split(field).nth(1)?.split_whitespace().nth(1)?.parse::<f64>().ok()? / 1024.0)
+}
+
+/// Killed when dropped.
+pub struct Owned(pub Child);
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        self.0.kill().and_then(|()| self.0.wait()).unwrap();
+    }
+}
+
+pub struct Banditd {
+    process: Owned,
+    port: u16,
+    agent: ureq::Agent,
+    pub directory: tempfile::TempDir,
+}
+
+impl Banditd {
+    /// With the experiment `e`.
+    pub fn start(flags: &[&str]) -> Self {
+        let server = Self::open(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap(), flags);
+        server.create("e", &VARIANTS);
+        server
+    }
+
+    fn open(directory: tempfile::TempDir, flags: &[&str]) -> Self {
+        let mut command =
+            Command::new(std::env::var("BANDITD").unwrap_or(env!("CARGO_BIN_EXE_banditd").into()));
+        command
+            .args(["serve", "--json", "--listen", "127.0.0.1:0", "--data-dir"])
+            .arg(directory.path())
+            .args(flags);
+        command.env_clear().env("BANDITD_ADMIN_KEY", KEY).stdout(Stdio::piped());
+        let mut process = Owned(on_its_own_core(|| command.spawn().unwrap()));
+        let greeting =
+            BufReader::new(process.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        let port =
+            greeting.rsplit(':').next().unwrap().trim_end_matches(['"', '}']).parse().unwrap();
+        Self {
+            process,
+            port,
+            agent: ureq::Agent::config_builder().proxy(None).build().into(),
+            directory,
+        }
+    }
+
+    /// Kills it, and returns it with the seconds that it took to answer again.
+    pub fn restart(self) -> (Self, f64) {
+        drop(self.process);
+        let began = std::time::Instant::now();
+        (Self::open(self.directory, &[]), began.elapsed().as_secs_f64())
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.0.id()
+    }
+
+    pub fn memory(&self, field: &str) -> f64 {
+        mebibytes(self.pid(), field).unwrap()
+    }
+
+    /// Returns once it has used next to no CPU for two seconds.
+    pub fn settle(&self) {
+        while self.idle_cpu(2) > 0.03 {}
+    }
+
+    /// The share of a core that it uses over some seconds.
+    pub fn idle_cpu(&self, seconds: u64) -> f64 {
+        let before = cpu_seconds(self.pid());
+        std::thread::sleep(std::time::Duration::from_secs(seconds));
+        (cpu_seconds(self.pid()) - before) / seconds as f64
+    }
+
+    fn send(&self, path: &str, body: &str) -> Vec<u8> {
+        let request = self.agent.post(format!("http://127.0.0.1:{}{path}", self.port));
+        let response = request.header("authorization", format!("Bearer {KEY}")).send(body).unwrap();
+        response.into_body().into_with_config().limit(u64::MAX).read_to_vec().unwrap()
+    }
+
+    pub fn call(&self, method: &str, request: Value) -> Value {
+        serde_json::from_slice(&self.send(&format!("/banditd.v1.{method}"), &request.to_string()))
+            .unwrap()
+    }
+
+    /// The size of a scrape.
+    pub fn scrape(&self) -> usize {
+        self.send("/metrics", "").len()
+    }
+
+    pub fn create(&self, id: &str, variants: &[&str]) {
+        let variants: Vec<Value> = variants.iter().map(|id| json!({ "id": id })).collect();
+        self.call(
+            "ExperimentService/CreateExperiment",
+            json!({ "experiment": { "id": id, "variants": variants } }),
+        );
+    }
+
+    pub fn report(&self, id: &str) -> Value {
+        self.call("ExperimentService/GetReport", json!({ "experimentId": id }))
+    }
+
+    pub fn load<'a>(&self, method: &'a str) -> Load<'a> {
+        Load::new(self.pid(), self.port, Some(method))
+    }
+
+    pub fn choose(&self, requests: impl Iterator<Item = proto::ChooseRequest>) -> Measured {
+        self.load("DecisionService/Choose")
+            .run(requests.map(|request| request.encode_to_vec()), is_sampled)
+    }
+
+    /// Makes all of the choices, in batches, and hands each to `take`.
+    pub fn fill(
+        &self,
+        mut requests: impl Iterator<Item = proto::ChooseRequest>,
+        mut take: impl FnMut(proto::ChooseResponse),
+    ) {
+        let batches = std::iter::from_fn(|| {
+            Some(requests.by_ref().take(500).collect::<Vec<_>>()).filter(|batch| !batch.is_empty())
+        });
+        let batches =
+            batches.map(|requests| proto::BatchChooseRequest { requests }.encode_to_vec());
+        let filled = self
+            .load("DecisionService/BatchChoose")
+            .filling(2)
+            .run(batches, |answer| sampled(answer).map(&mut take).count());
+        assert_eq!(filled.failed, 0);
+    }
+
+    pub fn reward(&self, decision_ids: Vec<String>) -> Measured {
+        let request = |decision_id| {
+            proto::RewardRequest { decision_id, ..Default::default() }.encode_to_vec()
+        };
+        let is_recorded = |answer: &[u8]| {
+            proto::RewardResponse::decode(answer).unwrap().credits[0].outcome()
+                == proto::Outcome::Recorded
+        };
+        self.load("DecisionService/Reward")
+            .run(decision_ids.into_iter().map(request), |answer| is_recorded(answer).into())
+    }
+}
+
+pub fn choice_in(experiment: &str) -> proto::ChooseRequest {
+    proto::ChooseRequest { experiment_id: experiment.into(), ..Default::default() }
+}
+
+pub fn nameless() -> impl Iterator<Item = proto::ChooseRequest> {
+    std::iter::repeat(choice_in("e"))
+}
+
+pub fn new_units() -> impl Iterator<Item = proto::ChooseRequest> {
+    nameless().map(|request| proto::ChooseRequest {
+        unit_id: format!("{:032x}", rand::random::<u128>()),
+        ..request
+    })
+}
+
+pub fn is_sampled(answer: &[u8]) -> usize {
+    (proto::ChooseResponse::decode(answer).unwrap().reason() == proto::Reason::Sampled).into()
+}
+
+pub fn sampled(batch: &[u8]) -> impl Iterator<Item = proto::ChooseResponse> + use<> {
+    proto::BatchChooseResponse::decode(batch).unwrap().results.into_iter().filter_map(|result| {
+        match result.result? {
+            choose_result::Result::Choice(choice) if choice.reason() == proto::Reason::Sampled => {
+                Some(choice)
+            }
+            _ => None,
+        }
+    })
+}

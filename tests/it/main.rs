@@ -1,0 +1,30 @@
+//! The product from outside: real servers on free ports, and the real binary.
+
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    reason = "a test fails by panicking"
+)]
+
+mod backup;
+mod bids;
+mod browsers;
+mod choosing;
+mod cli;
+mod cluster;
+mod crashes;
+mod files;
+mod harness;
+mod layering;
+mod lifecycle;
+mod limits;
+mod managing;
+mod nodes;
+mod operations;
+mod readme;
+mod real_data;
+mod reports;
+mod rewards;
+mod segments;
+mod simulation;

@@ -1,0 +1,79 @@
+// A real server, a real browser, and a shop on another origin.
+
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdtempSync, rmSync } from "node:fs";
+import { createServer } from "node:http";
+import { tmpdir } from "node:os";
+import { createInterface } from "node:readline";
+
+import { chromium } from "playwright-core";
+
+// The headless browser's own name is on the list of crawlers.
+export const PERSON = "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/140.0 Safari/537.36";
+export const OPEN = { browserAccess: "BROWSER_ACCESS_CHOOSE_AND_REWARD", goal: { event: "buy" } };
+
+/** Each role's key is the role's name. */
+export async function startServer(t) {
+  const directory = mkdtempSync(`${tmpdir()}/banditd-`);
+  const roles = ["admin", "viewer", "server", "browser"];
+  const env = Object.fromEntries(roles.map((role) => [`BANDITD_${role.toUpperCase()}_KEY`, role]));
+  const flags = ["serve", "--json", "--listen", "127.0.0.1:0", "--data-dir", directory];
+  const child = spawn(process.env.BANDITD ?? "target/debug/banditd", flags, { env, stdio: ["ignore", "pipe", "inherit"] });
+  const exited = once(child, "exit");
+  const stop = () => (child.kill("SIGKILL"), exited);
+  t.after(() => stop().then(() => rmSync(directory, { recursive: true })));
+  const [line] = await Promise.race([once(createInterface(child.stdout), "line"), exited]);
+  const { url } = JSON.parse(line);
+
+  async function call(method, body) {
+    const service = /Choose|Reward/.test(method) ? "Decision" : "Experiment";
+    const options = { method: "POST", headers: { authorization: "Bearer admin" }, body: JSON.stringify(body) };
+    const response = await fetch(`${url}/banditd.v1.${service}Service/${method}`, options);
+    if (!response.ok) throw new Error(await response.text());
+    return response.json();
+  }
+  const variants = [{ id: "a", payload: "A" }, { id: "b", payload: "B" }];
+  return {
+    url,
+    stop,
+    call,
+    create: (id, settings = OPEN) => call("CreateExperiment", { experiment: { id, variants, ...settings } }),
+    /** As "conversions/exposures". */
+    async totals(experimentId) {
+      const { variants } = await call("GetReport", { experimentId });
+      return ["conversionCount", "exposureCount"].map((field) => variants.reduce((sum, v) => sum + Number(v[field]), 0)).join("/");
+    },
+  };
+}
+
+/** A page, and the errors that it has left uncaught or that its security policy caught. */
+export async function openBrowser(t, options = {}) {
+  const browser = await chromium.launch({ executablePath: process.env.CHROMIUM ?? "/usr/bin/chromium" });
+  t.after(() => browser.close());
+  const page = await (await browser.newContext({ userAgent: PERSON, ...options })).newPage();
+  const errors = [];
+  page.on("pageerror", (error) => errors.push(error.message));
+  page.on("console", (message) => /Content Security Policy/.test(message.text()) && errors.push(message.text()));
+  return { page, errors };
+}
+
+/** Serves `files` by path, and an empty page at any other. */
+export async function startShop(t, files = {}) {
+  const server = createServer((request, response) => {
+    const path = request.url.split("?")[0];
+    response.setHeader("content-type", path.endsWith(".js") ? "text/javascript" : "text/html");
+    response.end(files[path] ?? "<!doctype html><title>Shop</title>");
+  });
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  t.after(() => server.close().closeAllConnections());
+  return `http://127.0.0.1:${server.address().port}`;
+}
+
+/** Asks again until the answer is `expected`. */
+export async function eventually(ask, expected) {
+  const deadline = Date.now() + 30_000;
+  for (let answer; (answer = await ask()) !== expected; ) {
+    if (Date.now() > deadline) throw new Error(`${answer} never became ${expected}`);
+  }
+}
