@@ -13,6 +13,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     let mut config = tonic_prost_build::Config::new();
     config.enable_type_names();
-    let builder = tonic_prost_build::configure().bytes(".banditd.v1");
+    let builder =
+        tonic_prost_build::configure().bytes(".banditd.v1").codec_path("crate::api::codec::Codec");
     Ok(builder.compile_fds_with_config(compiler.file_descriptor_set(), config)?)
 }

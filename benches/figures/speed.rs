@@ -1,5 +1,6 @@
 //! Rates and latency, beside the peers'.
 
+use std::cell::RefCell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ use crate::server::{Banditd, is_sampled, nameless, new_units, sampled};
 
 pub fn throughput() {
     let (server, full, empty) = (Banditd::start(&[]), Banditd::start(&[]), Empty::start());
-    let (mut everysec, mut always) = (Lua::start("everysec"), Lua::start("always"));
+    let (mut everysec, always) = (Lua::start("everysec"), RefCell::new(Lua::start("always")));
     full.fill(new_units().take(5_000_000), drop);
     let batch =
         proto::BatchChooseRequest { requests: nameless().take(100).collect() }.encode_to_vec();
@@ -24,7 +25,7 @@ pub fn throughput() {
         measured
     };
     full.settle();
-    let [empty, choose, lua, unit, batched, lua_reward, reward] = interleaved([
+    let [empty, choose, lua, unit, batched, lua_always, lua_reward, reward] = interleaved([
         ("Empty tonic server", &mut || empty.choose(None)),
         ("Choose", &mut || server.choose(nameless())),
         ("Valkey choose, everysec", &mut || everysec.choose()),
@@ -36,7 +37,8 @@ pub fn throughput() {
                 .load("DecisionService/BatchChoose")
                 .run(std::iter::repeat(batch.clone()), |answer| sampled(answer).count())
         }),
-        ("Valkey reward, always", &mut || always.reward()),
+        ("Valkey choose, always", &mut || always.borrow_mut().choose()),
+        ("Valkey reward, always", &mut || always.borrow_mut().reward()),
         ("Reward", &mut || {
             let mut ids = Vec::new();
             server.fill(nameless().take(300_000), |choice| ids.push(choice.decision_id));
@@ -47,7 +49,8 @@ pub fn throughput() {
     check("Choose over Valkey", choose.rate / lua.rate, 1.3..);
     check("Choose for a new unit over Valkey", unit.rate / lua.rate, 1.0..);
     check("Reward over the empty server", reward.rate / empty.rate, 0.6..);
-    check("Reward over Valkey", reward.rate / lua_reward.rate, 1.2..);
+    check("Reward over Valkey's choices", reward.rate / lua_always.rate, 1.2..);
+    check("Reward over Valkey's rewards", reward.rate / lua_reward.rate, 1.2..);
     check("BatchChoose over Valkey", batched.rate / lua.rate, 10.0..);
 }
 

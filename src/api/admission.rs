@@ -1,5 +1,6 @@
 //! Letting a request in: its key, its share of the server's memory, and the limits on browsers.
 
+use std::convert::Infallible;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::num::NonZeroU32;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -8,10 +9,13 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use http::header::{AUTHORIZATION, CONTENT_LENGTH, ORIGIN, USER_AGENT};
-use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use http_body_util::BodyExt;
+use tonic::body::Body;
+use tower::{Layer, Service, service_fn};
+use tower_http::decompression::RequestDecompressionLayer;
 
+use super::Request;
 use super::keys::{Keys, Role};
 use crate::engine::Caller;
 use crate::experiment::{Error, Result, limits};
@@ -74,8 +78,8 @@ impl Admission {
     }
 
     /// Checks that the request has a key of one of the `roles`, or the admin's.
-    pub fn identify(&self, request: &Parts, peer: IpAddr, roles: &[Role]) -> Result<Identity> {
-        let (role, headers) = (self.role(request)?, &request.headers);
+    pub fn identify(&self, request: &Request, peer: IpAddr, roles: &[Role]) -> Result<Identity> {
+        let (role, headers) = (self.role(request)?, request.headers());
         if role != Role::Admin && !roles.contains(&role) {
             let (role, needed) = (role.name(), roles.first().unwrap_or(&Role::Admin).name());
             return Err(Error::Denied(format!(
@@ -96,20 +100,20 @@ impl Admission {
         Ok(Identity { role, metered: self.address(headers, peer), header_is_crawler })
     }
 
-    fn role(&self, request: &Parts) -> Result<Role> {
+    fn role(&self, request: &Request) -> Result<Role> {
         let refuse = |message: &str| Err(Error::Unauthenticated(message.into()));
-        let bearer = request.headers.get(AUTHORIZATION).map(|value| {
+        let bearer = request.headers().get(AUTHORIZATION).map(|value| {
             let split = value.as_bytes().split_at_checked("Bearer ".len());
             split.filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"Bearer ")).map(|(_, key)| key)
         });
         let in_header =
-            bearer.flatten().or_else(|| Some(request.headers.get("x-api-key")?.as_bytes()));
+            bearer.flatten().or_else(|| Some(request.headers().get("x-api-key")?.as_bytes()));
         if let Some(key) = in_header {
             let unknown =
                 || refuse("this key is not one of this server's; `banditd keys` prints them");
             return self.keys.role(key.trim_ascii()).map_or_else(unknown, Ok);
         }
-        let query = form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes());
+        let query = form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
         match query.into_iter().find(|(name, _)| name == "key") {
             Some((_, key)) if self.keys.role(key.as_bytes()) == Some(Role::Browser) => {
                 Ok(Role::Browser)
@@ -188,25 +192,35 @@ impl Reservation<'_> {
         (self.memory.fetch_add(bytes, Relaxed) + bytes <= MEMORY).then_some(()).ok_or(Error::Busy)
     }
 
-    /// The whole of `body`, which may be `framing` bytes longer than the limit on a request.
-    pub async fn read<B>(
-        &mut self,
-        headers: &HeaderMap,
-        mut body: B,
-        framing: usize,
-    ) -> Result<Bytes>
-    where
-        B: hyper::body::Body<Data = Bytes> + Unpin,
-    {
+    /// The body of a plain HTTP request, which may come gzipped.
+    pub async fn read_plain(&mut self, request: &mut Request) -> Result<Bytes> {
+        let mut packed = Request::new(std::mem::take(request.body_mut()));
+        *packed.headers_mut() = request.headers().clone();
+        let mut unpacked = None;
+        let keep = service_fn(|request: http::Request<_>| {
+            unpacked = Some(request.map(Body::new));
+            std::future::ready(Ok::<_, Infallible>(http::Response::new(Body::empty())))
+        });
+        // The layer unpacks as it passes the request on, and does not pass on what it cannot unpack.
+        drop(RequestDecompressionLayer::new().layer(keep).call(packed));
+        let mut unpacked =
+            unpacked.ok_or_else(|| Error::invalid("Content-Encoding", "may only be gzip"))?;
+        self.read(&mut unpacked, 0).await
+    }
+
+    /// The whole body, which may be `framing` bytes longer than the limit on a request.
+    pub async fn read(&mut self, request: &mut Request, framing: usize) -> Result<Bytes> {
         let limit = limits::REQUEST_BYTES + framing;
-        let stated =
-            headers.get(CONTENT_LENGTH).and_then(|value| value.to_str().ok()?.parse().ok());
+        let stated = request
+            .headers()
+            .get(CONTENT_LENGTH)
+            .and_then(|value| value.to_str().ok()?.parse().ok());
         if stated.is_some_and(|stated: usize| stated > limit) {
             return Err(too_large());
         }
         let read = async {
             let mut bytes = BytesMut::new();
-            while let Some(frame) = body.frame().await {
+            while let Some(frame) = request.body_mut().frame().await {
                 let frame =
                     frame.map_err(|_| Error::invalid("body", "was cut off or is garbled"))?;
                 let data = frame.into_data().unwrap_or_default();

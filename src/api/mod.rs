@@ -2,6 +2,7 @@
 
 mod admission;
 mod backups;
+mod codec;
 mod connect;
 mod decisions;
 mod experiments;

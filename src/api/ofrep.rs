@@ -9,7 +9,6 @@ use serde_json::{Value, json};
 
 use super::admission::Identity;
 use super::keys::Role;
-use super::rpc::read_plain;
 use super::{Api, Request, Response, http_status, proto, respond};
 use crate::engine::{Caller, Choice};
 use crate::experiment::{Error, Reason, Result, limits};
@@ -100,13 +99,12 @@ impl Api {
     async fn try_evaluate(
         &self,
         flag: Option<&str>,
-        request: Request,
+        mut request: Request,
         peer: IpAddr,
     ) -> Result<Response> {
-        let (head, body) = request.into_parts();
-        let identity = self.admission.identify(&head, peer, &[Role::Server, Role::Browser])?;
+        let identity = self.admission.identify(&request, peer, &[Role::Server, Role::Browser])?;
         let mut reservation = self.admission.reserve()?;
-        let (head, asked) = read_plain(&mut reservation, Request::from_parts(head, body)).await?;
+        let asked = reservation.read_plain(&mut request).await?;
         let reader = &mut serde_json::Deserializer::from_slice(if asked.is_empty() {
             b"{}"
         } else {
@@ -127,7 +125,7 @@ impl Api {
         let body = json!({ "flags": self.evaluate_all(identity, context).await? }).to_string();
         let digest = blake3::Hasher::new().update(&asked).update(body.as_bytes()).finalize();
         let etag = HeaderValue::try_from(format!("\"{:.32}\"", digest.to_hex().as_str())).ok();
-        let mut response = match head.headers.get(IF_NONE_MATCH) == etag.as_ref() {
+        let mut response = match request.headers().get(IF_NONE_MATCH) == etag.as_ref() {
             true => respond(StatusCode::NOT_MODIFIED, "application/json", ""),
             false => respond(StatusCode::OK, "application/json", body),
         };

@@ -13,9 +13,9 @@ use prost_reflect::MethodDescriptor;
 use rustc_hash::FxHashMap;
 use tonic::body::Body;
 use tonic::codec::CompressionEncoding::Gzip;
+use tonic::codegen::BoxFuture;
 use tonic::{Code, Status};
-use tower::{Layer, ServiceExt, service_fn};
-use tower_http::decompression::RequestDecompressionLayer;
+use tower::{Layer, Service as _, service_fn};
 
 use super::admission::{Reservation, too_large};
 use super::connect::{self, Encoding, FRAME_HEADER};
@@ -100,7 +100,7 @@ impl Protocol {
 
 pub struct Rpc {
     api: Arc<Api>,
-    methods: FxHashMap<String, Method>,
+    methods: FxHashMap<String, Arc<Method>>,
     decisions: DecisionServiceServer<Api>,
     experiments: ExperimentServiceServer<Api>,
     backups: BackupServiceServer<Arc<Api>>,
@@ -113,7 +113,7 @@ impl Rpc {
         let path =
             |m: &MethodDescriptor| format!("/{}/{}", m.parent_service().full_name(), m.name());
         Self {
-            methods: methods.map(|method| (path(&method), Method::new(method))).collect(),
+            methods: methods.map(|method| (path(&method), Arc::new(Method::new(method)))).collect(),
             decisions: DecisionServiceServer::from_arc(api.clone()).accept_compressed(Gzip),
             experiments: ExperimentServiceServer::from_arc(api.clone()).accept_compressed(Gzip),
             backups: BackupServiceServer::new(api.clone()),
@@ -121,7 +121,7 @@ impl Rpc {
         }
     }
 
-    pub fn method(&self, path: &str) -> Option<&Method> {
+    pub fn method(&self, path: &str) -> Option<&Arc<Method>> {
         self.methods.get(path)
     }
 
@@ -134,14 +134,34 @@ impl Rpc {
         }
     }
 
-    pub async fn call(&self, method: &Method, request: Request, peer: IpAddr) -> Response {
+    pub async fn call(&self, method: &Method, mut request: Request, peer: IpAddr) -> Response {
         let (began, protocol) = (Instant::now(), Protocol::of(&request));
         if request.method() != http::Method::POST {
             let mut response = respond(StatusCode::METHOD_NOT_ALLOWED, "text/plain", "Use POST.\n");
             response.headers_mut().insert(http::header::ALLOW, HeaderValue::from_static("POST"));
             return response;
         }
-        let (code, response) = match self.serve(method, protocol, request, peer).await {
+        let answer = async {
+            let identity = self.api.admission.identify(&request, peer, method.roles)?;
+            request.extensions_mut().insert(identity);
+            let mut reservation = self.api.admission.reserve()?;
+            // The translations are boxed, so that a gRPC call does not carry their state.
+            if let Protocol::Connect(encoding) = protocol {
+                return Box::pin(self.connect(method, encoding, request, reservation)).await;
+            } else if !method.descriptor.is_client_streaming() {
+                let body = reservation.read(&mut request, FRAME_HEADER).await?;
+                *request.body_mut() = Body::new(Full::new(body));
+            }
+            let Ok(response) = match protocol {
+                Protocol::Web => {
+                    let grpc = service_fn(|request| self.dispatch(method, request));
+                    Box::pin(tonic_web::GrpcWebLayer::new().layer(grpc).call(request)).await
+                }
+                _ => self.dispatch(method, request).await,
+            };
+            refusal_of(response)
+        };
+        let (code, response) = match answer.await {
             Ok(response) => (Code::Ok, response),
             Err(status) => (status.code(), protocol.refuse(status)),
         };
@@ -150,54 +170,28 @@ impl Rpc {
         response
     }
 
-    async fn serve(
+    async fn connect(
         &self,
         method: &Method,
-        protocol: Protocol,
-        request: Request,
-        peer: IpAddr,
+        encoding: Encoding,
+        mut request: Request,
+        mut reservation: Reservation<'_>,
     ) -> Result<Response, Status> {
-        let (mut head, body) = request.into_parts();
-        let identity = self.api.admission.identify(&head, peer, method.roles)?;
-        head.extensions.insert(identity);
-        let mut reservation = self.api.admission.reserve()?;
-        match protocol {
-            Protocol::Connect(encoding) => {
-                let (mut head, body) =
-                    Box::pin(read_plain(&mut reservation, Request::from_parts(head, body))).await?;
-                head.headers.clear();
-                let frame = connect::to_grpc(&method.descriptor, encoding, &body)?;
-                let request = Request::from_parts(head, Body::new(Full::new(frame)));
-                let response = refusal_of(self.dispatch(method, request).await)?;
-                Box::pin(connect::from_grpc(&method.descriptor, encoding, response)).await
-            }
-            _ if method.descriptor.is_client_streaming() => {
-                refusal_of(self.dispatch(method, Request::from_parts(head, body)).await)
-            }
-            Protocol::Grpc | Protocol::Web => {
-                let body = reservation.read(&head.headers, body, FRAME_HEADER).await?;
-                let request = Request::from_parts(head, Body::new(Full::new(body)));
-                refusal_of(if matches!(protocol, Protocol::Grpc) {
-                    self.dispatch(method, request).await
-                } else {
-                    let grpc = service_fn(|request| async {
-                        Ok::<_, Infallible>(self.dispatch(method, request).await)
-                    });
-                    let Ok(response) =
-                        Box::pin(tonic_web::GrpcWebLayer::new().layer(grpc).oneshot(request)).await;
-                    response
-                })
-            }
-        }
+        let body = reservation.read_plain(&mut request).await?;
+        request.headers_mut().clear();
+        *request.body_mut() =
+            Body::new(Full::new(connect::to_grpc(&method.descriptor, encoding, &body)?));
+        let Ok(response) = self.dispatch(method, request).await;
+        connect::from_grpc(&method.descriptor, encoding, refusal_of(response)?).await
     }
 
-    async fn dispatch(&self, method: &Method, request: Request) -> Response {
-        let Ok(response) = match method.service {
-            Service::Decisions => self.decisions.clone().oneshot(request).await,
-            Service::Experiments => self.experiments.clone().oneshot(request).await,
-            Service::Backups => self.backups.clone().oneshot(request).await,
-        };
-        response
+    /// tonic's servers are always ready.
+    fn dispatch(&self, method: &Method, request: Request) -> BoxFuture<Response, Infallible> {
+        match method.service {
+            Service::Decisions => self.decisions.clone().call(request),
+            Service::Experiments => self.experiments.clone().call(request),
+            Service::Backups => self.backups.clone().call(request),
+        }
     }
 }
 
@@ -212,24 +206,4 @@ fn refusal_of(response: Response) -> Result<Response, Status> {
             _ => status,
         }),
     }
-}
-
-/// The head and the body of a plain HTTP request, which may come gzipped.
-pub(super) async fn read_plain(
-    reservation: &mut Reservation<'_>,
-    request: Request,
-) -> Result<(http::request::Parts, bytes::Bytes)> {
-    let unpack = service_fn(|request: http::Request<_>| {
-        let (head, body) = request.into_parts();
-        let mut response = http::Response::new(body);
-        response.extensions_mut().insert(head);
-        std::future::ready(Ok::<_, Infallible>(response))
-    });
-    let Ok(mut unpacked) = RequestDecompressionLayer::new().layer(unpack).oneshot(request).await;
-    let head: http::request::Parts = unpacked
-        .extensions_mut()
-        .remove()
-        .ok_or_else(|| Error::invalid("Content-Encoding", "may only be gzip"))?;
-    let body = reservation.read(&head.headers, Box::pin(unpacked.into_body()), 0).await?;
-    Ok((head, body))
 }

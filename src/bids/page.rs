@@ -7,6 +7,9 @@ use crate::chart::{Chart, Scale, Series};
 use crate::figures::{amount, between, count, percent};
 use crate::stats::Cdf;
 
+/// Clicks, the observed rate and the pooled rate.
+type Dot = (f64, f64, f64);
+
 const MOST_ROWS: usize = 1_000;
 const MOST_DOTS: usize = 5_000;
 const MOST_GROUPS: usize = 500;
@@ -70,7 +73,7 @@ impl Fit {
             .collect();
         // One click and one conversion would otherwise squeeze everything else into a corner.
         let edge = (2.0 * dots.iter().map(|dot| dot.2).fold(0.0, f64::max)).min(1.0);
-        let series = |name, point: &dyn Fn(&(f64, f64, f64)) -> (f64, f64)| Series {
+        let series = |name, point: &dyn Fn(&Dot) -> (f64, f64)| Series {
             is_dots: true,
             ..Series::line(name, dots.iter().map(point))
         };

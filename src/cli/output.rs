@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use comfy_table::{CellAlignment, Table, presets};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use prost::{Message, Name};
+use prost::Name;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -28,13 +28,13 @@ impl Output {
         if self.json { self.say(serde_json::to_string_pretty(value)?) } else { self.say(text) }
     }
 
-    pub fn show_message(self, message: &(impl Message + Name), text: impl Display) -> Result<()> {
+    pub fn show_message(self, message: &impl Name, text: impl Display) -> Result<()> {
         if self.json { self.show(&to_json(message)?, "") } else { self.say(text) }
     }
 }
 
 /// As the server would answer it.
-pub fn to_json(message: &(impl Message + Name)) -> Result<Value> {
+pub fn to_json(message: &impl Name) -> Result<Value> {
     Ok(serde_json::from_slice(&json::print(&json::reflect(message)?)?)?)
 }
 

@@ -196,9 +196,7 @@ impl Live {
         transaction: &mut Transaction<'_>,
         ticket: &Ticket,
     ) -> Result<Claim> {
-        Ok(transaction
-            .get(&Key::claim(ticket.nonce))?
-            .unwrap_or_else(|| Claim::new(self.uid, ticket)))
+        Ok(transaction.get(&Key::claim(ticket))?.unwrap_or_else(|| Claim::new(self.uid, ticket)))
     }
 
     /// Counts the exposure of a ticket that has none, unless it is too late for one.
@@ -216,7 +214,7 @@ impl Live {
         }
         let exposure = self.expose(&experiment, now);
         claim.expose(ticket, exposure);
-        transaction.put(Key::claim(ticket.nonce), claim)?;
+        transaction.put(Key::claim(ticket), claim)?;
         let count = ticket.count(variant, exposure, Tally::EXPOSURE);
         transaction.log(Shard::of_nonce(ticket.nonce), Event::Counted(self.uid, count));
         Ok(Some(exposure))
@@ -303,7 +301,7 @@ impl Occasion {
             );
             claim.inherit(former.orders().iter().filter(|&&order| order != 0));
             if !claim.orders().is_empty() {
-                transaction.put(Key::claim(ticket.nonce), &claim)?;
+                transaction.put(Key::claim(&ticket), &claim)?;
             }
         }
         let variant = experiment.variants[pick.position].number;

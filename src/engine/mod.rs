@@ -39,7 +39,9 @@ pub use manage::Change;
 pub use reward::{Addressee, Credit, RewardRequest};
 
 use crate::experiment::{BrowserAccess, Error, Experiment, Id, Result, Span, Timestamp, Uid};
-use crate::store::{Durability, Health, Key, Position, Store, Transaction, transact};
+use crate::store::{
+    Durability, Health, Key, Position, Store, Transaction, transact, yield_to_requests,
+};
 
 const HOUSEKEEPING_EVERY: Duration = Duration::from_secs(5);
 
@@ -90,7 +92,7 @@ impl Engine {
             // One long fit must not hold up every report.
             .num_threads(std::thread::available_parallelism().map_or(2, |n| n.get().max(2)))
             .thread_name(|_| "banditd-fit".into())
-            .start_handler(|_| yield_to_requests())
+            .start_handler(|_| yield_to_requests(10))
             .panic_handler(|_| tracing::error!("a computation failed"))
             .build()
             .map_err(|error| Error::Unavailable(format!("cannot start a thread: {error}")))?;
@@ -177,10 +179,9 @@ impl Engine {
         requests: Vec<R>,
         attempt: impl Fn(Vec<R>) -> F,
     ) -> Vec<Result<T>> {
-        if !self.store.is_shared() {
-            return attempt(requests).await;
-        }
-        let mut results = attempt(requests.clone()).await;
+        let spares = self.store.is_shared().then(|| requests.clone());
+        let mut results = attempt(requests).await;
+        let Some(requests) = spares else { return results };
         let is_doubtful = |&i: &usize| {
             results[i].as_ref().is_err_and(|e| !matches!(e, Error::Busy | Error::Unavailable(_)))
         };
@@ -247,10 +248,4 @@ fn no_such_experiment(id: &str) -> Error {
     Error::NotFound(format!(
         "there is no experiment \"{id}\"; `banditd list` shows those there are"
     ))
-}
-
-/// Lowers the calling thread's priority. Only Linux gives each thread its own.
-fn yield_to_requests() {
-    #[cfg(target_os = "linux")]
-    let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), 10);
 }

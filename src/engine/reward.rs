@@ -290,7 +290,7 @@ impl Reward {
             claim.credit(exposure, &conversion, &experiment.settings, self.now)?;
         if let Some(tally) = tally {
             added += tally;
-            transaction.put(Key::claim(ticket.nonce), &claim)?;
+            transaction.put(Key::claim(&ticket), &claim)?;
             let count = ticket.count(variant, exposure, tally);
             transaction.log(Shard::of_nonce(ticket.nonce), Event::Counted(live.uid, count));
         }

@@ -139,8 +139,7 @@ impl Judge {
             (Table::Assignments, _) => {
                 let assignment: Assignment = decode(&bytes)?;
                 let is_deferred = assignment.ticket.exposure(None).is_none();
-                let claim =
-                    is_deferred.then(|| transaction.get(&Key::claim(assignment.ticket.nonce)));
+                let claim = is_deferred.then(|| transaction.get(&Key::claim(&assignment.ticket)));
                 self.is_spent(&assignment, claim.transpose()?.flatten().as_ref())
             }
             (Table::Links, Some(root)) => {

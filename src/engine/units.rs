@@ -81,7 +81,7 @@ fn link(transaction: &mut Transaction<'_>, units: [Unit; 2], now: Timestamp) -> 
 /// The one of two assignments that was exposed first. The other's rewards go to it from now on.
 fn earlier(transaction: &mut Transaction<'_>, assignments: [Assignment; 2]) -> Result<Assignment> {
     let mut with_claim = |assignment: Assignment| -> Result<(Assignment, Claim)> {
-        let claim = transaction.get(&Key::claim(assignment.ticket.nonce))?;
+        let claim = transaction.get(&Key::claim(&assignment.ticket))?;
         let claim = claim.unwrap_or_else(|| Claim::new(assignment.experiment, &assignment.ticket));
         Ok((assignment, claim))
     };
@@ -95,8 +95,8 @@ fn earlier(transaction: &mut Transaction<'_>, assignments: [Assignment; 2]) -> R
     let [(first, mut first_claim), (second, mut second_claim)] = both;
     first_claim.inherit(second_claim.orders());
     second_claim.moved_to = Some(first.decision());
-    transaction.put(Key::claim(first.ticket.nonce), &first_claim)?;
-    transaction.put(Key::claim(second.ticket.nonce), &second_claim)?;
+    transaction.put(Key::claim(&first.ticket), &first_claim)?;
+    transaction.put(Key::claim(&second.ticket), &second_claim)?;
     Ok(first)
 }
 

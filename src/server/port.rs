@@ -1,6 +1,5 @@
 //! Accepting connections, and serving each until it is idle or the server drains.
 
-use std::convert::Infallible;
 use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
@@ -69,6 +68,7 @@ impl Port {
             .max_buf_size(64 << 10);
         http.http2()
             .timer(TokioTimer::new())
+            .auto_date_header(false)
             .max_concurrent_streams(config.max_streams.get())
             .keep_alive_interval(Duration::from_secs(60));
         let files = config.tls_cert.as_deref().zip(config.tls_key.as_deref());
@@ -125,10 +125,7 @@ impl Port {
         let (is_used, audiences) = (AtomicBool::new(false), self.audiences);
         let service = hyper::service::service_fn(|request: http::Request<Incoming>| {
             is_used.store(true, Relaxed);
-            let (routes, request) = (self.routes.clone(), request.map(tonic::body::Body::new));
-            Box::pin(
-                async move { Ok::<_, Infallible>(routes.answer(request, peer, audiences).await) },
-            )
+            self.routes.clone().answer(request.map(tonic::body::Body::new), peer, audiences)
         });
         let mut connection =
             std::pin::pin!(self.http.serve_connection(TokioIo::new(stream), service));

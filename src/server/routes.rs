@@ -10,7 +10,7 @@ use http::{Method, StatusCode};
 use tokio_util::sync::CancellationToken;
 use tonic::body::Body;
 use tonic::service::Routes as GrpcRoutes;
-use tower::{Layer, ServiceExt, service_fn};
+use tower::{Layer, Service, ServiceExt, service_fn};
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
 use crate::api::keys::Role;
@@ -19,6 +19,8 @@ use crate::api::{Api, Audience, Request, Response, Rpc, http_status, respond};
 const SDK: &str = include_str!("../../clients/js/banditd.js");
 const FLAGS: &str = "/ofrep/v1/evaluate/flags";
 const TEXT: &str = "text/plain; charset=utf-8";
+
+type Answer = tonic::codegen::BoxFuture<Response, Infallible>;
 
 pub struct Routes {
     pub api: Arc<Api>,
@@ -43,25 +45,36 @@ pub fn cors(origins: &[HeaderValue]) -> CorsLayer {
 
 impl Routes {
     /// `audiences` are those that the request's port is for.
-    pub async fn answer(&self, request: Request, peer: IpAddr, audiences: &[Audience]) -> Response {
+    pub fn answer(
+        self: Arc<Self>,
+        request: Request,
+        peer: IpAddr,
+        audiences: &'static [Audience],
+    ) -> Answer {
         let path = request.uri().path();
         let is_for_pages = request.headers().contains_key(header::ORIGIN)
             && (path.starts_with("/banditd.v1.DecisionService/") || path.starts_with(FLAGS));
         if !is_for_pages {
-            return self.route(request, peer, audiences).await;
+            return self.route(request, peer, audiences);
         }
-        let route = service_fn(|request| async {
-            Ok::<_, Infallible>(self.route(request, peer, audiences).await)
-        });
-        let Ok(response) = Box::pin(self.cors.layer(route).oneshot(request)).await;
-        response
+        let route = service_fn(|request| self.clone().route(request, peer, audiences));
+        Box::pin(self.cors.layer(route).call(request))
     }
 
-    async fn route(&self, request: Request, peer: IpAddr, audiences: &[Audience]) -> Response {
-        match self.rpc.method(request.uri().path()).filter(|m| audiences.contains(&m.audience())) {
-            Some(method) => self.rpc.call(method, request, peer).await,
-            // Boxed, so that a decision's future stays small.
-            None => Box::pin(self.route_the_rest(request, peer, audiences)).await,
+    fn route(
+        self: Arc<Self>,
+        request: Request,
+        peer: IpAddr,
+        audiences: &'static [Audience],
+    ) -> Answer {
+        let method = self.rpc.method(request.uri().path());
+        match method.filter(|method| audiences.contains(&method.audience())).cloned() {
+            Some(method) => {
+                Box::pin(async move { Ok(self.rpc.call(&method, request, peer).await) })
+            }
+            None => {
+                Box::pin(async move { Ok(self.route_the_rest(request, peer, audiences).await) })
+            }
         }
     }
 
@@ -106,9 +119,8 @@ impl Routes {
     }
 
     async fn metrics(&self, request: Request, peer: IpAddr) -> Response {
-        let (head, _) = request.into_parts();
-        let scrape = async {
-            self.api.admission.identify(&head, peer, &[Role::Viewer])?;
+        let scrape = async move {
+            self.api.admission.identify(&request, peer, &[Role::Viewer])?;
             self.api.metrics.scrape(&self.api.engine).await
         };
         match scrape.await {

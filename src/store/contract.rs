@@ -50,6 +50,11 @@ contract!(
     a_full_queue_refuses_and_recovers,
 );
 
+fn ticket(nonce: u64) -> Ticket {
+    let admission = Admission::Deferred { issued: Timestamp(0), expires: None };
+    Ticket { nonce, segment: Segment::default(), admission }
+}
+
 fn exposure(uid: u64) -> Event {
     let (period, time, variant) = (Timestamp(0), Timestamp(0), VariantNo(0));
     Event::Counted(
@@ -86,7 +91,7 @@ async fn it_holds_what_a_map_would(store: &dyn Store) {
         let keys = [
             Key::assignment(unit, uid, &[]),
             Key::link(unit),
-            Key::claim(uid.0),
+            Key::claim(&ticket(uid.0)),
             Key::checkpoint(uid),
         ];
         let (key, value) = (
@@ -116,21 +121,21 @@ async fn it_holds_what_a_map_would(store: &dyn Store) {
 
 async fn a_transaction_that_fails_has_no_effect(store: &dyn Store) {
     let failure = transact(store, Synced, |transaction| {
-        transaction.put(Key::claim(1), &1)?;
+        transaction.put(Key::claim(&ticket(1)), &1)?;
         transaction.log(Shard::of_nonce(1), exposure(1));
         Err::<(), _>(Error::Denied("no".into()))
     });
     assert_eq!(failure.await, Err(Error::Denied("no".into())));
-    assert_eq!(store.get(&Key::claim(1)).await, Ok(None));
+    assert_eq!(store.get(&Key::claim(&ticket(1))).await, Ok(None));
     assert_eq!(read_log(store, &mut Position::default()).await, 0);
 }
 
 async fn transactions_on_one_record_take_turns(store: &dyn Store) {
     let increment = |_| {
         transact(store, Synced, |transaction| {
-            let turn = transaction.get(&Key::claim(7))?.unwrap_or(0u64);
+            let turn = transaction.get(&Key::claim(&ticket(7)))?.unwrap_or(0u64);
             transaction.log(Shard::of_nonce(7), exposure(1));
-            transaction.put(Key::claim(7), &(turn + 1)).map(|()| turn)
+            transaction.put(Key::claim(&ticket(7)), &(turn + 1)).map(|()| turn)
         })
     };
     let mut turns: Vec<u64> =
@@ -142,9 +147,8 @@ async fn transactions_on_one_record_take_turns(store: &dyn Store) {
 
 async fn a_transaction_sees_its_own_writes_among_a_units_assignments(store: &dyn Store) {
     let assign = |transaction: &mut Transaction<'_>, unit: u8, uid: u64| {
-        let admission = Admission::Deferred { issued: Timestamp(0), expires: None };
-        let ticket = Ticket { nonce: 0, segment: Segment::default(), admission };
-        let assignment = Assignment { experiment: Uid(uid), variant: VariantNo(0), ticket };
+        let assignment =
+            Assignment { experiment: Uid(uid), variant: VariantNo(0), ticket: ticket(0) };
         transaction.put(Key::assignment(Unit([unit; 16]), Uid(uid), &[]), &assignment)
     };
     let fill = move |t: &mut Transaction<'_>| {

@@ -66,3 +66,10 @@ pub trait Store: Send + Sync {
 
     fn health(&self) -> Health;
 }
+
+/// Lowers the priority of this thread, and of those that it starts, by a `niceness` from 1 to 19.
+/// Only Linux gives each thread its own.
+pub fn yield_to_requests(#[allow(unused_variables, reason = "elsewhere")] niceness: i32) {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), niceness);
+}

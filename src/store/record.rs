@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::experiment::{Error, Result, Uid};
+use crate::experiment::{Error, Result, Ticket, Uid};
 
 /// The version of all that is stored. It leads every record, and marks the store as a whole.
 pub const FORMAT: u8 = 1;
@@ -81,7 +81,7 @@ impl Unit {
     pub const BYTES: usize = 16;
 
     pub fn shard(self) -> Shard {
-        Shard::of_nonce(self.0[0].into())
+        Shard::of_nonce(self.0[Self::BYTES - 1].into())
     }
 }
 
@@ -123,8 +123,9 @@ impl Key {
         Self::new(Table::Assignments, &[&unit.0])
     }
 
-    pub fn claim(nonce: u64) -> Self {
-        Self::new(Table::Claims, &[&nonce.to_le_bytes()])
+    /// The time leads, so that the claims being written lie together.
+    pub fn claim(ticket: &Ticket) -> Self {
+        Self::new(Table::Claims, &[&ticket.issued().0.to_be_bytes(), &ticket.nonce.to_be_bytes()])
     }
 
     pub fn link(unit: Unit) -> Self {
@@ -147,8 +148,9 @@ impl Key {
     }
 
     pub fn shard(&self) -> Shard {
-        match self.bytes.first() {
-            Some(&first) if self.table.is_spread() => Shard::of_nonce(first.into()),
+        // The last byte of a unit, or of a claim's nonce.
+        match self.bytes.get(Unit::BYTES - 1) {
+            Some(&byte) if self.table.is_spread() => Shard::of_nonce(byte.into()),
             _ => Shard::CATALOG,
         }
     }

@@ -7,7 +7,7 @@ use fjall::config::{PartitioningPolicy, PinningPolicy};
 use fjall::{Database, Keyspace, KeyspaceCreateOptions, PersistMode, Readable};
 
 use crate::store::transaction::Write;
-use crate::store::{FORMAT, Key, Table};
+use crate::store::{FORMAT, Key, Table, yield_to_requests};
 
 pub type Cursor = Box<dyn Iterator<Item = io::Result<(Key, Vec<u8>)>> + Send>;
 
@@ -57,7 +57,12 @@ impl Fjall {
             }
         }
         let builder = Database::builder(path).cache_size(96 << 20).max_journaling_size(64 << 20);
-        let database = builder.open().map_err(explain)?;
+        // Its compactions run on threads that it starts now.
+        let open = std::thread::spawn(|| {
+            yield_to_requests(5);
+            builder.open().map_err(explain)
+        });
+        let database = open.join().unwrap_or_else(|_| Err(io::Error::other("it is damaged")))?;
         let keyspace = |table: &Table| database.keyspace(table.name(), || options(*table));
         let keyspaces =
             Table::ALL.iter().map(keyspace).collect::<Result<_, _>>().map_err(explain)?;
