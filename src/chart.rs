@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 const WIDTH: f64 = 480.0;
 const LEFT: f64 = 52.0;
-const RIGHT: f64 = WIDTH - 24.0;
+const RIGHT: f64 = WIDTH - 32.0;
 const TOP: f64 = 26.0;
 const BOTTOM: f64 = 216.0;
 const LEGEND_TOP: f64 = BOTTOM + 58.0;

@@ -40,13 +40,15 @@ pub fn experiments() {
     };
     let (one, thousand, most) = (with(1), with(1_000), with(99_999));
     check("MiB of an idle server", one.memory("VmRSS"), ..40.0);
-    let [hot, cool, crowded] = interleaved([
+    let [hot, cool, amid, crowded] = interleaved([
         ("Choose in one experiment", &mut || one.choose(among(1))),
         ("Choose across 1,000", &mut || thousand.choose(among(1_000))),
+        ("Choose in one of 100,000", &mut || most.choose(among(1))),
         ("Choose across 100,000", &mut || most.choose(among(99_999))),
     ]);
     check("One hot experiment over 1,000 cool ones", hot.rate / cool.rate, 1.0..);
-    check("100,000 experiments over one", crowded.rate / hot.rate, 0.8..);
+    check("One of 100,000 experiments over one alone", amid.rate / hot.rate, 0.8..);
+    check("All 100,000 evenly over one alone", crowded.rate / hot.rate, 0.8..);
     check("MB of their scrape", most.scrape() as f64 / 1e6, ..10.0);
     // The last exposures are fitted within half a minute.
     most.idle_cpu(35);

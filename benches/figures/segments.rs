@@ -48,7 +48,7 @@ fn filled(segments: usize) -> (Banditd, [f64; 3]) {
         server
             .load("ExperimentService/ImportCounts")
             .filling(1)
-            .run(pages.chunks(1_000).map(import), |_| 1)
+            .run(pages.chunks(400).map(import), |_| 1)
             .failed,
         0
     );

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::experiment::{Result, require};
-use crate::table::{Decimal, Numbers, Row, Table};
+use crate::table::{Decimal, Numbers, Row, Table, folded};
 
 const CLICKS: &[&str] = &["Clicks", "Interactions"];
 const CONVERSIONS: &[&str] =
@@ -176,6 +176,7 @@ impl Account {
         let table = table.with_columns(labels, counts.clone());
         let numbers = Numbers::learn(&table, &counts[..1], columns.decimal)?;
 
+        let is_keyword = name.as_ref().is_some_and(|name| Some(name.0) == table.column(KEYWORD));
         let (mut groups, mut places) = (HashMap::new(), HashMap::new());
         let mut account = Self {
             levels: levels.iter().map(|level| level.1.clone()).collect(),
@@ -185,6 +186,14 @@ impl Account {
         };
         for (number, row) in (1..).zip(table.rows()) {
             let row: Row<'_> = row?;
+            if let Some((column, _)) =
+                name.as_ref().filter(|name| levels.is_empty() && row.text(name.0).is_empty())
+            {
+                return Err(row.refuse(
+                    *column,
+                    "is empty; name the row, or if it is a total, call it Total",
+                ));
+            }
             let text = |column: usize| row.text(column).to_owned();
             let path: Vec<String> = levels.iter().map(|level| text(level.0)).collect();
             let group = *groups.entry(path).or_insert_with_key(|path| {
@@ -198,12 +207,12 @@ impl Account {
                 ids: ids.iter().map(|id| text(id.0)).collect(),
                 ..Keyword::default()
             };
-            let identity = (
-                group,
-                [&keyword.text, &keyword.match_type, &keyword.ids.concat()]
-                    .map(String::as_str)
-                    .join("\0"),
-            );
+            let names =
+                account.groups[group].iter().chain([&keyword.match_type]).map(|name| folded(name));
+            // Another kind of row may be named by an id, in which case matters.
+            let own = if is_keyword { folded(&keyword.text) } else { keyword.text.clone() };
+            let identity =
+                names.chain([own]).chain(keyword.ids.clone()).collect::<Vec<_>>().join("\0");
             let place = *places.entry(identity).or_insert(account.keywords.len());
             account.keywords.extend((place == account.keywords.len()).then_some(keyword));
             let Keyword { clicks, conversions, value, .. } = &mut account.keywords[place];

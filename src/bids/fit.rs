@@ -8,6 +8,7 @@ use super::{Account, Keyword};
 use crate::experiment::{Result, require};
 use crate::stats::multilevel::{self, Hierarchy, Mixture, OrderValue, Sales, Shrunk, Unit};
 use crate::stats::{Beta, Cdf};
+use crate::table::folded;
 
 /// A keyword is huge with this many clicks, if that is also this many times the median's.
 const HUGE_CLICKS: f64 = 100.0;
@@ -195,12 +196,13 @@ impl Account {
     fn hierarchy(&self, has_levels: bool) -> (Hierarchy, Vec<usize>) {
         let (mut hierarchy, mut nodes, mut width) =
             (Hierarchy::default(), vec![0; self.groups.len()], 1);
+        let fold = |path: &Vec<String>| path.iter().map(|part| folded(part)).collect();
+        let paths: Vec<Vec<String>> = self.groups.iter().map(fold).collect();
         for depth in (1..=self.levels.len()).filter(|_| has_levels) {
-            let distinct =
-                self.groups.iter().map(|path| &path[..depth]).collect::<HashSet<_>>().len();
+            let distinct = paths.iter().map(|path| &path[..depth]).collect::<HashSet<_>>().len();
             if std::mem::replace(&mut width, distinct) < distinct {
                 let mut made = HashMap::new();
-                for (node, path) in nodes.iter_mut().zip(&self.groups) {
+                for (node, path) in nodes.iter_mut().zip(&paths) {
                     *node = *made.entry(&path[..depth]).or_insert_with(|| hierarchy.add(*node));
                 }
             }

@@ -14,6 +14,7 @@ use crate::experiment::{Experiment, Report, Timestamp, VariantReport, VerdictSta
 use crate::figures::{amount, between, chance, count, lift, percent};
 
 const MOMENTS: usize = 60;
+const ROWS_IN_VIEW: usize = 9;
 
 pub async fn page(
     State(dashboard): State<Arc<Dashboard>>,
@@ -28,7 +29,8 @@ pub async fn page(
             let report = analysis.report();
             // Each moment is a fit of its own, so a wide experiment gets fewer.
             let moments = analysis.moments((MOMENTS * 50 / experiment.variants.len()).clamp(6, MOMENTS));
-            let controls = session.is_admin().then_some(Controls { session: &session, experiment, now });
+            // They act on the whole experiment, which a segment's page would not suggest.
+            let controls = (session.is_admin() && place.segment.is_root()).then_some(Controls { session: &session, experiment, now });
             let content = html! {
                 #heading data-live { (heading(experiment, &place, controls, now)) }
                 #results data-live {
@@ -66,6 +68,10 @@ fn variants(experiment: &Experiment, report: &Report, controls: Option<Controls<
     let (control, has_value) =
         (experiment.variants.live()[0], experiment.settings.goal.max_value.is_some());
     let mut rows: Vec<(usize, &VariantReport)> = report.variants.iter().enumerate().collect();
+    let is_long = rows.len() > ROWS_IN_VIEW;
+    if is_long {
+        rows.sort_by(|a, b| b.1.win_probability.total_cmp(&a.1.win_probability));
+    }
     rows.sort_by_key(|(_, variant)| variant.retired);
     html! {
         .wide tabindex="0" role="region" aria-label="Variants" { table {
@@ -96,7 +102,10 @@ fn variants(experiment: &Experiment, report: &Report, controls: Option<Controls<
                 }
             } }
         } }
-        p.hint { "Small figures are 95% intervals. Lift is against the control. Pending visitors may still convert." }
+        p.hint {
+            @if is_long { "The table scrolls through " (report.variants.len()) " variants, the likeliest first. " }
+            "Small figures are 95% intervals. Lift is against the control. Pending visitors may still convert."
+        }
     }
 }
 

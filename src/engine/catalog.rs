@@ -79,7 +79,7 @@ impl Catalog {
         let mut definitions: FxHashMap<Uid, Experiment> = FxHashMap::default();
         let add = |experiment: Experiment, checkpoint: Checkpoint| {
             let desk = former.and_then(|former| former.by_uid(experiment.uid));
-            let desk = desk.map(|live| live.desk.clone()).unwrap_or_default();
+            let desk = desk.map(|live| live.desk.lock().clone()).unwrap_or_default();
             catalog.insert(Arc::new(Live::new(experiment, checkpoint, desk, clock.now())));
         };
         let mut pages = store.scan(&[Table::Definitions, Table::Checkpoints]);
@@ -156,7 +156,7 @@ impl Catalog {
                 }
                 live.clone()
             }
-            _ => Arc::new(Live::new(experiment, Checkpoint::default(), Arc::default(), now)),
+            _ => Arc::new(Live::new(experiment, Checkpoint::default(), Default::default(), now)),
         });
         if let Some(gone) = known.filter(|known| live.as_ref().is_none_or(|l| l.uid != known.uid)) {
             self.by_id.remove(id);

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use rustc_hash::FxHashMap;
 use tokio::sync::{mpsc, oneshot};
 
 use super::catalog::{Catalog, restores};
@@ -27,14 +26,12 @@ pub struct Follower {
     position: Position,
     /// When each experiment next has a chore. An idle one is not here, and costs nothing.
     agenda: BTreeSet<(Timestamp, Uid)>,
-    booked: FxHashMap<Uid, Timestamp>,
     is_failing: bool,
 }
 
 impl Follower {
     pub fn new(engine: Arc<Engine>, position: Position) -> Self {
-        let (agenda, booked) = Default::default();
-        Self { engine, position, agenda, booked, is_failing: false }
+        Self { engine, position, agenda: BTreeSet::new(), is_failing: false }
     }
 
     pub async fn run(mut self, mut mailbox: mpsc::UnboundedReceiver<Mail>) {
@@ -50,7 +47,8 @@ impl Follower {
             let followed = self.follow().await;
             self.report(&followed);
             let (catalog, now) = (self.engine.catalog.load_full(), self.engine.now());
-            let due = self.agenda.iter().take_while(|(time, _)| *time <= now);
+            let later = self.agenda.split_off(&(now + Span(1), Uid(0)));
+            let due = std::mem::replace(&mut self.agenda, later).into_iter();
             let (mut due, mut replies): (Vec<Uid>, _) =
                 (due.map(|due| due.1).collect(), Vec::new());
             for mail in mail {
@@ -59,12 +57,7 @@ impl Follower {
                     Mail::Tend(uid) => due.push(uid),
                 }
             }
-            for uid in due {
-                match catalog.by_uid(uid) {
-                    Some(live) => self.tend(&live),
-                    None => self.book(uid, None),
-                }
-            }
+            due.into_iter().filter_map(|uid| catalog.by_uid(uid)).for_each(|live| self.tend(&live));
             for reply in replies {
                 let _ =
                     reply.send(followed.clone().map(|()| (catalog.clone(), self.position.clone())));
@@ -115,17 +108,11 @@ impl Follower {
         if ledger.review.start(now) {
             engine.spawn(review(engine.clone(), live.clone()));
         }
-        self.book(live.uid, ledger.next_chore());
-    }
-
-    fn book(&mut self, uid: Uid, time: Option<Timestamp>) {
-        let before = match time {
-            Some(time) => self.booked.insert(uid, time),
-            None => self.booked.remove(&uid),
-        };
-        if before != time {
-            before.map(|before| self.agenda.remove(&(before, uid)));
-            self.agenda.extend(time.map(|time| (time, uid)));
+        // An entry that turns out to be too early does no harm, so none is ever taken back.
+        let is_booked = |time| ledger.booked.is_some_and(|booked| now < booked && booked <= time);
+        if let Some(time) = ledger.next_chore().filter(|&time| !is_booked(time)) {
+            ledger.booked = Some(time);
+            self.agenda.insert((time, live.uid));
         }
     }
 }

@@ -32,6 +32,8 @@ pub struct Ledger {
     pub refit: Chore,
     pub pool: Chore,
     pub review: Chore,
+    /// Its next entry in the follower's agenda.
+    pub booked: Option<Timestamp>,
     pub pooled: Option<Arc<Pooled>>,
     /// The version that `pooled` was fitted to, until when it is current, and what it took.
     pooled_from: (u64, Timestamp),
@@ -56,6 +58,7 @@ impl Ledger {
             refit: Chore::default(),
             pool: Chore::default(),
             review: Chore::default(),
+            booked: None,
             pooled: None,
             pooled_from: Default::default(),
             pool_cost: Duration::ZERO,

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use arc_swap::{ArcSwap, Guard};
 use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::ledger::Ledger;
 use crate::experiment::{
@@ -21,24 +21,25 @@ const QUICK_FIT: Duration = Duration::from_millis(100);
 pub struct Live {
     pub uid: Uid,
     beliefs: ArcSwap<Beliefs>,
-    pub(super) desk: Arc<Mutex<Desk>>,
+    pub(super) desk: Mutex<Desk>,
     pub(super) ledger: Mutex<Ledger>,
     /// Held while its segments are being fitted.
     pooling: Mutex<()>,
 }
 
 /// What belongs to this node alone.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Desk {
     pub periods: PeriodClock,
-    served: FxHashMap<VariantNo, Tally>,
+    /// Exposures and conversions, ordered by variant. Inline, since every choice writes to it.
+    served: SmallVec<[(VariantNo, [u64; 2]); 4]>,
 }
 
 impl Live {
     pub(super) fn new(
         experiment: Experiment,
         (position, history): (Position, History),
-        desk: Arc<Mutex<Desk>>,
+        desk: Desk,
         now: Timestamp,
     ) -> Self {
         let (uid, experiment) = (experiment.uid, Arc::new(experiment));
@@ -46,7 +47,8 @@ impl Live {
         ledger.define(experiment, now);
         ledger.saved_version = ledger.version;
         let beliefs = ArcSwap::from_pointee(ledger.beliefs(now));
-        Self { uid, beliefs, desk, ledger: Mutex::new(ledger), pooling: Mutex::default() }
+        let (desk, ledger) = (Mutex::new(desk), Mutex::new(ledger));
+        Self { uid, beliefs, desk, ledger, pooling: Mutex::default() }
     }
 
     pub(super) fn beliefs(&self) -> Guard<Arc<Beliefs>> {
@@ -66,16 +68,26 @@ impl Live {
     }
 
     pub(super) fn note_served(&self, variant: VariantNo, tally: Tally) {
-        *self.desk.lock().served.entry(variant).or_default() += tally;
+        let served = &mut self.desk.lock().served;
+        let place =
+            served.binary_search_by_key(&variant, |entry| entry.0).unwrap_or_else(|place| {
+                served.insert(place, (variant, [0; 2]));
+                place
+            });
+        served[place].1[0] += tally.exposures;
+        served[place].1[1] += tally.conversions;
     }
 
     /// What this node has counted for `variant` since it started.
     pub fn served(&self, variant: VariantNo) -> Tally {
-        self.desk.lock().served.get(&variant).copied().unwrap_or_default()
+        let served = &self.desk.lock().served;
+        let place = served.binary_search_by_key(&variant, |entry| entry.0);
+        let [exposures, conversions] = place.map_or([0; 2], |place| served[place].1);
+        Tally::of(conversions, exposures)
     }
 
     pub(super) fn define(&self, experiment: Experiment, now: Timestamp) {
-        self.desk.lock().served.retain(|&number, _| experiment.variants.position(number).is_some());
+        self.desk.lock().served.retain(|entry| experiment.variants.position(entry.0).is_some());
         let ledger = &mut self.ledger.lock();
         ledger.define(Arc::new(experiment), now);
         self.publish(ledger, now);

@@ -109,6 +109,13 @@ impl Engine {
         });
         engine.spawn(Follower::new(engine.clone(), position).run(mailbox));
         engine.spawn(engine.clone().keep_house());
+        // An end that passed while no node was up takes effect before the first visitor comes.
+        for live in engine.all() {
+            if live.experiment().review(engine.now()).is_some_and(|review| review.last) {
+                // The follower tries again if this fails.
+                let _ = engine.review(&live).await;
+            }
+        }
         Ok(engine)
     }
 

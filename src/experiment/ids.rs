@@ -10,7 +10,7 @@ use super::{Error, Result, limits, require};
 /// The id of an experiment or a variant: safe in a URL, a metric label and a file name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Id(Arc<str>);
+pub struct Id(smol_str::SmolStr);
 
 impl Id {
     pub(crate) fn parse(field: &str, text: &str) -> Result<Self> {

@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Segment, Tally, Timeline, VariantNo, limits};
 
+/// A conversion is news for a segment, and so are this many exposures without one.
+const NEWS: u8 = 8;
+
 /// Finds a segment's index. Choices read it while counts are being added.
 pub type SegmentIndex = Arc<DashMap<Segment, u32>>;
 
@@ -31,8 +34,9 @@ pub struct Node {
     cells: Vec<Cell>,
     /// The value and squared value of each cell; empty until there is any, to save room.
     values: Vec<(f64, f64)>,
+    /// How much has come since it was last taken as changed, where [`NEWS`] is enough to be.
     #[serde(skip)]
-    changed: bool,
+    news: u8,
 }
 
 impl Node {
@@ -141,8 +145,11 @@ impl Segments {
         node.add(variant, period, tally);
         self.cells += node.cells.len() - before;
         self.pairs += usize::from(!known);
-        if !std::mem::replace(&mut node.changed, true) {
-            self.changed.push(index as u32);
+        let news =
+            if tally == Tally::of(0, tally.exposures) { tally.exposures } else { NEWS.into() };
+        if node.news < NEWS {
+            node.news += news.min(NEWS.into()) as u8;
+            self.changed.extend((node.news >= NEWS).then_some(index as u32));
         }
         loop {
             let node = &mut self.nodes[index];
@@ -155,9 +162,9 @@ impl Segments {
         }
     }
 
-    /// The segments whose own counts have changed since the last call.
+    /// The segments whose own counts have changed enough to matter since the last call.
     pub fn take_changed(&mut self) -> Vec<u32> {
-        self.changed.iter().for_each(|&index| self.nodes[index as usize].changed = false);
+        self.changed.iter().for_each(|&index| self.nodes[index as usize].news = 0);
         std::mem::take(&mut self.changed)
     }
 

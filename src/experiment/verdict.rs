@@ -129,7 +129,7 @@ impl Analysis<'_> {
         if variants.live().len() < 2 {
             Some("a verdict needs a second live variant".into())
         } else if conversions < FEWEST_EVENTS {
-            Some(format!("a verdict needs {FEWEST_EVENTS} conversions from visitors{whose}"))
+            Some(format!("a verdict needs {FEWEST_EVENTS} converted visitors{whose}"))
         } else if silent < FEWEST_EVENTS && self.experiment.settings.goal.max_value.is_none() {
             Some(format!("a verdict needs {FEWEST_EVENTS} unconverted visitors{whose}"))
         } else {

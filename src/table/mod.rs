@@ -9,6 +9,7 @@ use std::io::Read;
 use std::path::Path;
 
 use csv::StringRecord;
+use unicode_normalization::UnicodeNormalization;
 
 pub use cell::guard;
 pub use dates::Dates;
@@ -50,6 +51,16 @@ pub fn read_text(path: &Path) -> Result<String> {
 /// Names differ in case, spacing and punctuation from one export to the next.
 fn plain(name: &str) -> String {
     name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}
+
+/// The same for two spellings of a name that differ only in case, spacing or Unicode form.
+pub fn folded(name: &str) -> String {
+    let name = if name.is_ascii() {
+        name.to_lowercase()
+    } else {
+        name.nfkc().collect::<String>().to_lowercase()
+    };
+    name.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 /// The column with the first of `names` that the header has.
@@ -183,6 +194,7 @@ impl Row<'_> {
         let is_label = |column: usize| cell::is_total(self.raw(column));
         // Where every label is filled in, "Total" is just a name, unless it is the only label.
         let is_total = match labels[..] {
+            [_, _, ..] if blanks == labels.len() => true,
             _ if blanks > 0 => (0..self.cells.len()).any(is_label),
             [only] => is_label(only),
             _ => false,

@@ -56,6 +56,7 @@ fn titles_totals_footers_and_extra_columns_change_nothing() {
         ),
         text.replace('\n', "\r").replace("1393", "\"1,393\"").replace(",0,0", ", --, --"),
         format!("sep=|\n{}", text.replace(',', "|").replace("Clicks", " CLICKS ")),
+        format!("{text},,,,2344,85.75\nKAYAKS,sea,Sea\u{a0}Kayak,broad match,0,0\n"),
         with_column("Interactions", "99"),
         with_column("Cost,Cost,Share", "$1.50,3%,< 10%"),
     ] {
@@ -65,13 +66,10 @@ fn titles_totals_footers_and_extra_columns_change_nothing() {
 
 #[test]
 fn the_finest_level_that_a_report_has_is_estimated() {
-    let rows = |text: &str| {
-        let row = |k: &Value| format!("{} {} {}", k["path"], text_of(k, "keyword"), k["clicks"]);
-        items(&bids(text, "--json").json()["keywords"]).iter().map(row).collect::<Vec<_>>()
+    let rows = |file: &str| {
+        let row = |k: &Value| format!("{} {} {}", k["path"], text(&k["keyword"]), k["clicks"]);
+        items(&bids(file, "--json").json()["keywords"]).iter().map(row).collect::<Vec<_>>()
     };
-    fn text_of(keyword: &Value, field: &str) -> String {
-        text(&keyword[field])
-    }
     assert_eq!(
         rows("Campaign,Ad group,Clicks,Conversions\nK,Sea,10,1\nK,Sea,5,0\nP,Sea,7,0\n"),
         [r#"["K"] Sea 15"#, r#"["P"] Sea 7"#]

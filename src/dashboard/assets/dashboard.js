@@ -21,9 +21,9 @@ function replace(part, fresh) {
   /** @param {Element} element */
   const name = (element) => element.getAttribute("aria-label") ?? element.textContent;
   const focused = part.querySelector(":focus");
-  const scrolled = part.querySelector(".wide")?.scrollLeft ?? 0;
+  const { scrollLeft = 0, scrollTop = 0 } = part.querySelector(".wide") ?? {};
   part.replaceWith(fresh);
-  fresh.querySelector(".wide")?.scrollTo(scrolled, 0);
+  fresh.querySelector(".wide")?.scrollTo(scrollLeft, scrollTop);
   const same = focused && [...fresh.querySelectorAll(FOCUSABLE)].find((other) => name(other) === name(focused));
   if (same instanceof HTMLElement) same.focus({ preventScroll: true });
 }
