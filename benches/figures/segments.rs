@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::load::interleaved;
 use crate::server::{Banditd, VARIANTS, choice_in, nameless};
-use crate::{check, seconds};
+use crate::{check, median, seconds};
 
 fn path(page: usize) -> Vec<String> {
     vec![format!("group-{}", page % 500), format!("page-{page}")]
@@ -55,8 +55,14 @@ fn filled(segments: usize) -> (Banditd, [f64; 3]) {
     server.idle_cpu(10);
     server.settle();
     let peak = server.memory("VmHWM") - empty;
-    let (server, restart) = server.restart();
-    let fit = seconds(|| drop(server.report("e")));
+    let (mut server, mut restarts, mut fits) = (server, Vec::new(), Vec::new());
+    for _ in 0..3 {
+        let time;
+        (server, time) = server.restart();
+        restarts.push(time);
+        fits.push(seconds(|| drop(server.report("e"))));
+    }
+    let (restart, fit) = (median(restarts), median(fits));
     server.idle_cpu(10);
     let memory = server.memory("VmRSS") - empty;
     println!(

@@ -158,8 +158,10 @@ impl Admission {
         self.limiter.shrink_to_fit();
     }
 
-    pub fn reserve(&self) -> Result<Reservation<'_>> {
-        let mut reservation = Reservation { memory: &self.memory, bytes: 0 };
+    /// Browsers get half of the memory, so that they cannot shut out those with secret keys.
+    pub fn reserve(&self, identity: Identity) -> Result<Reservation<'_>> {
+        let limit = if identity.role == Role::Browser { MEMORY / 2 } else { MEMORY };
+        let mut reservation = Reservation { memory: &self.memory, limit, bytes: 0 };
         reservation.grow(REQUEST_OVERHEAD).map(|()| reservation)
     }
 }
@@ -183,13 +185,16 @@ pub fn too_large() -> Error {
 /// A request's share of the memory, until it is dropped.
 pub struct Reservation<'a> {
     memory: &'a AtomicUsize,
+    limit: usize,
     bytes: usize,
 }
 
 impl Reservation<'_> {
-    fn grow(&mut self, bytes: usize) -> Result<()> {
+    pub fn grow(&mut self, bytes: usize) -> Result<()> {
         self.bytes += bytes;
-        (self.memory.fetch_add(bytes, Relaxed) + bytes <= MEMORY).then_some(()).ok_or(Error::Busy)
+        (self.memory.fetch_add(bytes, Relaxed) + bytes <= self.limit)
+            .then_some(())
+            .ok_or(Error::Busy)
     }
 
     /// The body of a plain HTTP request, which may come gzipped.

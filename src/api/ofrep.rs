@@ -103,7 +103,7 @@ impl Api {
         peer: IpAddr,
     ) -> Result<Response> {
         let identity = self.admission.identify(&request, peer, &[Role::Server, Role::Browser])?;
-        let mut reservation = self.admission.reserve()?;
+        let mut reservation = self.admission.reserve(identity)?;
         let asked = reservation.read_plain(&mut request).await?;
         let reader = &mut serde_json::Deserializer::from_slice(if asked.is_empty() {
             b"{}"

@@ -24,7 +24,7 @@ use super::proto::backup_service_server::BackupServiceServer;
 use super::proto::decision_service_server::DecisionServiceServer;
 use super::proto::experiment_service_server::ExperimentServiceServer;
 use super::{Api, Request, Response, json, respond};
-use crate::experiment::{Error, Result};
+use crate::experiment::{Error, Result, limits};
 
 /// Who an endpoint is for. With `--admin-listen` each has a port of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -144,12 +144,16 @@ impl Rpc {
         let answer = async {
             let identity = self.api.admission.identify(&request, peer, method.roles)?;
             request.extensions_mut().insert(identity);
-            let mut reservation = self.api.admission.reserve()?;
+            let mut reservation = self.api.admission.reserve(identity)?;
             // The translations are boxed, so that a gRPC call does not carry their state.
             if let Protocol::Connect(encoding) = protocol {
                 return Box::pin(self.connect(method, encoding, request, reservation)).await;
             } else if !method.descriptor.is_client_streaming() {
                 let body = reservation.read(&mut request, FRAME_HEADER).await?;
+                if request.headers().contains_key("grpc-encoding") {
+                    // gzip packs no more than about a thousand bytes into one.
+                    reservation.grow(limits::REQUEST_BYTES.min(1_000 * body.len()))?;
+                }
                 *request.body_mut() = Body::new(Full::new(body));
             }
             let Ok(response) = match protocol {

@@ -25,19 +25,27 @@ const HEADER_BYTES: u64 = MAGIC.len() as u64 + 1;
 const CHUNK_BYTES: usize = 1 << 20;
 const VISITOR_TABLES: &[Table] = &[Table::Imports, Table::Assignments, Table::Claims, Table::Links];
 /// A restore that has shown no sign of life for this long has died.
-const RESTORE_LEASE: Span = Span::seconds(600);
+const RESTORE_LEASE: Span = Span::seconds(120);
 
 fn restoring_key() -> Key {
     Key::meta("restoring")
 }
 
-pub async fn require_no_restore(store: &dyn Store, now: Timestamp) -> Result<()> {
-    let until: Option<Timestamp> =
-        store.get(&restoring_key()).await?.as_deref().map(decode).transpose()?;
-    match until.is_some_and(|until| now < until) {
-        true => Err(Error::Precondition("a backup is being restored".into())),
+/// Which restore is under way, and until when.
+type Lease = (u64, Timestamp);
+
+/// Fails if a restore other than the `own` holds the lease.
+fn require_free(lease: Option<Lease>, own: Option<u64>, now: Timestamp) -> Result<()> {
+    match lease.is_some_and(|(holder, until)| Some(holder) != own && now < until) {
+        true => Err(Error::Precondition(
+            "a backup is being restored; if that was cut off, wait two minutes".into(),
+        )),
         false => Ok(()),
     }
+}
+
+pub async fn require_no_restore(store: &dyn Store, now: Timestamp) -> Result<()> {
+    require_free(store.get(&restoring_key()).await?.as_deref().map(decode).transpose()?, None, now)
 }
 
 fn damaged(reason: impl std::fmt::Display) -> Error {
@@ -145,11 +153,12 @@ impl Engine {
     /// Returns how many experiments it restored. They appear together, or not at all.
     pub async fn restore(&self, file: File) -> Result<usize> {
         let mut frames = self.compute(move || verify_backup(file)).await?;
+        let token: u64 = rand::random();
         // A deleted experiment may have left records that its restored self would take for its own.
-        self.stage(Vec::new()).await?;
+        self.stage(token, Vec::new()).await?;
         let mut leftovers = self.store.scan(VISITOR_TABLES);
         while let Some(records) = leftovers.try_next().await? {
-            self.stage(records.into_iter().map(|(key, _)| (key, None)).collect()).await?;
+            self.stage(token, records.into_iter().map(|(key, _)| (key, None)).collect()).await?;
         }
         let ((_, position), mut last, mut staged) =
             (self.sync().await?, Records::new(), Vec::new());
@@ -165,21 +174,21 @@ impl Engine {
                 }
             }
             if staged.len() >= 1_000 {
-                self.stage(std::mem::take(&mut staged)).await?;
+                self.stage(token, std::mem::take(&mut staged)).await?;
             }
         }
-        self.stage(staged).await?;
+        self.stage(token, staged).await?;
         let definitions = last.iter().filter(|(key, _)| key.table == Table::Definitions);
         let count = definitions
             .map(|(_, bytes)| Experiment::from_record(bytes).map(|_| 1))
             .sum::<Result<usize>>()?;
-        let (token, now): (u64, _) = (rand::random(), self.now());
+        let now = self.now();
         self.transact(Durability::Synced, move |transaction| {
-            require_empty(transaction)?;
+            require_turn(transaction, token, now)?;
             last.iter().for_each(|(key, bytes)| transaction.put_bytes(key.clone(), bytes.clone()));
             transaction.log(Shard::CATALOG, Event::Restored);
             transaction.put(count_key(), &(count as u64))?;
-            transaction.put(restoring_key(), &now)?;
+            transaction.delete(restoring_key());
             transaction.put(restored_key(), &token)
         })
         .await?;
@@ -187,11 +196,11 @@ impl Engine {
     }
 
     /// Writes records that nothing refers to yet, and keeps the sweeper away from them.
-    async fn stage(&self, writes: Vec<(Key, Option<Vec<u8>>)>) -> Result<()> {
-        let until = self.now() + RESTORE_LEASE;
+    async fn stage(&self, token: u64, writes: Vec<(Key, Option<Vec<u8>>)>) -> Result<()> {
+        let now = self.now();
         let lease = self.transact(Durability::Synced, move |transaction| {
-            require_empty(transaction)?;
-            transaction.put(restoring_key(), &until)
+            require_turn(transaction, token, now)?;
+            transaction.put(restoring_key(), &(token, now + RESTORE_LEASE))
         });
         lease.await?;
         let write = |(key, bytes): (Key, Option<Vec<u8>>)| {
@@ -210,7 +219,9 @@ impl Engine {
     }
 }
 
-fn require_empty(transaction: &mut Transaction<'_>) -> Result<()> {
+/// Fails unless the server is empty, and no other restore is under way.
+fn require_turn(transaction: &mut Transaction<'_>, token: u64, now: Timestamp) -> Result<()> {
+    require_free(transaction.get(&restoring_key())?, Some(token), now)?;
     match transaction.get::<u64>(&count_key())?.unwrap_or(0) {
         0 => Ok(()),
         count => Err(Error::Precondition(format!(

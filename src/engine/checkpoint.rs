@@ -87,6 +87,8 @@ impl Engine {
         })
         .await?;
 
+        // What is written from here on is no older than anything that another node has written.
+        self.sync().await?;
         let (mut waiting, mut bytes) = (catalog.all(), 0);
         loop {
             let chunk;

@@ -13,7 +13,7 @@ use crate::experiment::{Result, Span, Timestamp, Uid};
 use crate::store::Position;
 
 /// Half of the 100 ms that beliefs may be behind the last reward.
-const TICK: Duration = Duration::from_millis(50);
+pub const TICK: Duration = Duration::from_millis(50);
 
 pub enum Mail {
     Sync(oneshot::Sender<Result<(Arc<Catalog>, Position)>>),

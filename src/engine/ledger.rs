@@ -16,6 +16,11 @@ const TRICKLE_WAITS: Span = Span::seconds(30);
 const NEW_SHARE: f64 = 0.05;
 const LONGEST_REST: Span = Span::seconds(8);
 
+/// A wait, less the part that passes between two of the follower's turns anyway.
+fn pause(wait: Duration) -> Span {
+    wait.saturating_sub(super::follower::TICK).into()
+}
+
 #[derive(Debug)]
 pub struct Ledger {
     pub experiment: Arc<Experiment>,
@@ -38,6 +43,7 @@ pub struct Ledger {
     /// The version that `pooled` was fitted to, until when it is current, and what it took.
     pooled_from: (u64, Timestamp),
     pub pool_cost: Duration,
+    refit_cost: Duration,
     /// The segments that have changed since a census that is being fitted.
     overtaken: Option<Vec<u32>>,
     /// With the time until which it holds.
@@ -62,13 +68,14 @@ impl Ledger {
             pooled: None,
             pooled_from: Default::default(),
             pool_cost: Duration::ZERO,
+            refit_cost: Duration::ZERO,
             overtaken: None,
             summary: None,
         }
     }
 
     pub fn define(&mut self, experiment: Arc<Experiment>, now: Timestamp) {
-        self.history.forget_all_but(&experiment.variants);
+        self.history.forget_all_but(&experiment);
         self.total = self.history.timeline.total();
         self.experiment = experiment;
         self.changed();
@@ -87,8 +94,11 @@ impl Ledger {
         let is_rewarded =
             (total.conversions, total.value) != (refitted.conversions, refitted.value);
         let flood = (total.exposures / 50).clamp(20, 1_000);
-        let is_urgent = is_rewarded || total.exposures >= refitted.exposures + flood;
-        self.refit.want(if is_urgent { now } else { now + TRICKLE_WAITS });
+        self.refit.want(match (is_rewarded, total.exposures >= refitted.exposures + flood) {
+            (true, _) => now,
+            (false, true) => now + pause(self.refit_cost * 100),
+            (false, false) => now + TRICKLE_WAITS,
+        });
         if self.history.segments.is_some() {
             let grew =
                 |of: fn(Tally) -> u64| of(total) as f64 * (1.0 - NEW_SHARE) > of(counted) as f64;
@@ -144,10 +154,8 @@ impl Ledger {
         let beliefs = Beliefs::new(experiment, &self.history.timeline, pooled, now);
         self.refitted = self.total;
         self.refit.want(self.next_fading(now));
-        // Only a fit that takes milliseconds has to rest.
-        self.refit.finish(
-            now + Span::from((began.elapsed() * 10).saturating_sub(Duration::from_millis(50))),
-        );
+        self.refit_cost = began.elapsed();
+        self.refit.finish(now + pause(self.refit_cost * 10));
         beliefs
     }
 

@@ -10,6 +10,7 @@ mod follower;
 mod ledger;
 mod live;
 mod manage;
+mod occasion;
 mod reports;
 mod reward;
 mod signer;

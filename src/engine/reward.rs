@@ -192,7 +192,7 @@ impl Reward {
     fn credit(&self, transaction: &mut Transaction<'_>) -> Result<Vec<Credit>> {
         match &self.target {
             Target::Decision(live, decision) => {
-                Ok(vec![self.credit_decision(transaction, live, decision.clone())?])
+                Ok(vec![self.credit_decision(transaction, live, decision.clone(), true)?])
             }
             Target::Unit(live, unit) => {
                 let (unit, _) = root_of(transaction, *unit)?;
@@ -236,25 +236,30 @@ impl Reward {
         assignments: &[Assignment],
     ) -> Result<Vec<Credit>> {
         let order = self.conversion.order;
-        let mut is_retry = false;
-        if order != 0 && assignments.len() > 1 {
-            // A page that was seen since the first try has no part in this order.
-            for assignment in assignments {
-                is_retry |= live.claim(transaction, &assignment.ticket)?.orders().contains(&order);
-            }
+        // A page that was first seen after those that have the order has no part in its retry.
+        let mut first_try = None;
+        for Assignment { ticket, .. } in
+            assignments.iter().filter(|_| order != 0 && assignments.len() > 1)
+        {
+            let has_it = live.claim(transaction, ticket)?.orders().contains(&order);
+            first_try = first_try.max(has_it.then(|| ticket.issued()));
         }
-        let credit = |assignment: &Assignment| match is_retry {
-            true => Ok(Credit::nothing(live, Some(assignment.variant), Outcome::Duplicate)),
-            false => self.credit_decision(transaction, live, assignment.decision()),
+        let credit = |assignment: &Assignment| match first_try {
+            Some(time) if time < assignment.ticket.issued() => {
+                Ok(Credit::nothing(live, Some(assignment.variant), Outcome::Duplicate))
+            }
+            _ => self.credit_decision(transaction, live, assignment.decision(), false),
         };
         assignments.iter().map(credit).collect()
     }
 
+    /// `was_shown` says that the caller has this very decision's id, and so has shown its variant.
     fn credit_decision(
         &self,
         transaction: &mut Transaction<'_>,
         live: &Arc<Live>,
         decision: Decision,
+        was_shown: bool,
     ) -> Result<Credit> {
         let (experiment, Decision { variant, ticket, .. }) = (live.experiment(), decision);
         experiment.knows(variant)?;
@@ -265,13 +270,21 @@ impl Reward {
         let Some(ticket) = ticket else { return nothing(Outcome::NotExposed) };
         let mut claim = live.claim(transaction, &ticket)?;
         if let Some(earlier) = claim.moved_to.take() {
-            return self.credit_decision(transaction, live, earlier);
+            return self.credit_decision(transaction, live, earlier, false);
+        } else if let (None, false, Some(former)) =
+            (claim.exposure, was_shown, claim.former.clone())
+        {
+            claim.inherit([self.conversion.order].iter().filter(|&&order| order != 0));
+            let credit = self.credit_decision(transaction, live, former, false)?;
+            if matches!(credit.outcome, Outcome::Recorded | Outcome::Capped) {
+                transaction.put(Key::claim(&ticket), &claim)?;
+            }
+            return Ok(credit);
         }
         let (mut added, mut conversion) = (Tally::default(), self.conversion.clone());
         let exposure = match claim.exposure {
             Some(exposure) => exposure,
-            // Only a decision id shows that the visitor was given the variant.
-            None if !matches!(self.target, Target::Decision(..))
+            None if !was_shown
                 || conversion.time.is_some_and(|time| time + CLOCK_SKEW < ticket.issued()) =>
             {
                 return nothing(Outcome::NotExposed);

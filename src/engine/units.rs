@@ -71,14 +71,13 @@ fn link(transaction: &mut Transaction<'_>, units: [Unit; 2], now: Timestamp) -> 
     // The root gets everything before the other lets go of anything, so a retry finishes the job.
     kept.into_iter().try_for_each(|(key, assignment)| transaction.put(key, &assignment))?;
     transaction.put(Key::link(root), &Link::Root { aliases, since: now })?;
-    for alias in others_aliases.into_iter().chain([other]) {
-        transaction.put(Key::link(alias), &Link::To(root))?;
-    }
+    transaction.put(Key::link(other), &Link::To(root))?;
     moving.into_iter().for_each(|(key, _)| transaction.delete(key));
     Ok(())
 }
 
-/// The one of two assignments that was exposed first. The other's rewards go to it from now on.
+/// The one of two assignments that was exposed first, or if neither was, the newer, which is the
+/// likelier to be on a screen. The other's rewards go to it from now on.
 fn earlier(transaction: &mut Transaction<'_>, assignments: [Assignment; 2]) -> Result<Assignment> {
     let mut with_claim = |assignment: Assignment| -> Result<(Assignment, Claim)> {
         let claim = transaction.get(&Key::claim(&assignment.ticket))?;
@@ -90,10 +89,11 @@ fn earlier(transaction: &mut Transaction<'_>, assignments: [Assignment; 2]) -> R
     both.sort_by_key(|(Assignment { ticket, .. }, claim)| {
         // A retry must not point the two at each other, whatever was exposed in between.
         let time = claim.exposure.map_or(Timestamp(i64::MAX), |exposure| exposure.time);
-        (claim.moved_to.is_some(), time, ticket.issued(), ticket.nonce)
+        (claim.moved_to.is_some(), time, std::cmp::Reverse(ticket.issued()), ticket.nonce)
     });
     let [(first, mut first_claim), (second, mut second_claim)] = both;
     first_claim.inherit(second_claim.orders());
+    first_claim.former = first_claim.former.or(second_claim.former.take());
     second_claim.moved_to = Some(first.decision());
     transaction.put(Key::claim(&first.ticket), &first_claim)?;
     transaction.put(Key::claim(&second.ticket), &second_claim)?;

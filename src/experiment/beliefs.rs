@@ -119,7 +119,7 @@ impl Beliefs {
         positions[match &self.pooled {
             Some(pooled) => {
                 let scores = pooled.scores(segment, positions.iter().map(|&k| &variants[k]));
-                let arms: Vec<Arm> = scores.map(Arm::from).collect();
+                let arms: smallvec::SmallVec<[Arm; 8]> = scores.map(Arm::from).collect();
                 thompson::pick(&arms, direction, exploration, rng)
             }
             None if positions.len() == self.arms.len() => {

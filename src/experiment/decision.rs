@@ -136,12 +136,15 @@ pub struct Claim {
     orders: Vec<u64>,
     /// Where rewards go instead, since this visitor turned out to have been exposed earlier.
     pub moved_to: Option<Decision>,
+    /// What the unit was shown before this ticket replaced it, which gets its rewards until this is exposed.
+    pub former: Option<Decision>,
 }
 
 impl Claim {
     pub fn new(experiment: Uid, ticket: &Ticket) -> Self {
         let (expires, exposure) = (ticket.expires(), ticket.exposure(None));
-        Self { experiment, expires, exposure, value: None, orders: Vec::new(), moved_to: None }
+        let (value, orders, moved_to, former) = Default::default();
+        Self { experiment, expires, exposure, value, orders, moved_to, former }
     }
 
     /// Records a deferred ticket's exposure. An assignment lasts from then on, and so does the claim.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Count, Segment, Segments, Timeline, Variants};
+use super::{Count, Experiment, Segment, Segments, Timeline, VariantNo};
 
 const MOST_PERIODS: usize = 256;
 
@@ -47,9 +47,11 @@ impl History {
         !moves.is_empty()
     }
 
-    /// Drops the counts of variants that the experiment no longer lists.
-    pub fn forget_all_but(&mut self, variants: &Variants) {
-        let listed = |variant| variants.position(variant).is_some();
+    /// Drops the counts of variants that `experiment` has had and no longer lists.
+    pub fn forget_all_but(&mut self, experiment: &Experiment) {
+        let listed = |variant: VariantNo| {
+            variant.0 >= experiment.variants_made || experiment.variants.position(variant).is_some()
+        };
         if self.timeline.tallies().all(|entry| listed(entry.0)) {
             return;
         }

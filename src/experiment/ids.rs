@@ -1,9 +1,9 @@
 //! Names, validated once at the edge.
 
 use std::fmt;
-use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use smallvec::SmallVec;
 
 use super::{Error, Result, limits, require};
 
@@ -76,8 +76,20 @@ pub struct VariantNo(pub u32);
 ///
 /// Each part is held as its bytes and a closing 0xFF, which UTF-8 never uses, so an ancestor's
 /// bytes are a prefix of its descendants'.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Segment(Arc<[u8]>);
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Segment(SmallVec<[u8; 30]>);
+
+impl Serialize for Segment {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_bytes(&self.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for Segment {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        <&[u8]>::deserialize(from).map(|bytes| Self(SmallVec::from_slice(bytes)))
+    }
+}
 
 impl Segment {
     const END: u8 = 0xFF;
@@ -86,14 +98,14 @@ impl Segment {
         require(parts.len() <= limits::SEGMENT_DEPTH, "segment", || {
             format!("has {} parts; the limit on depth is {}", parts.len(), limits::SEGMENT_DEPTH)
         })?;
-        let mut bytes = Vec::new();
+        let mut bytes = SmallVec::new();
         for part in parts.iter().map(AsRef::as_ref) {
             require(!part.is_empty(), "segment", || "has an empty part".into())?;
             check_length("segment", part, limits::TEXT_BYTES)?;
             bytes.extend_from_slice(part.as_bytes());
             bytes.push(Self::END);
         }
-        Ok(if bytes.is_empty() { Self::default() } else { Self(bytes.into()) })
+        Ok(Self(bytes))
     }
 
     pub fn is_root(&self) -> bool {

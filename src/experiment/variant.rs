@@ -118,6 +118,7 @@ impl Variant {
 pub struct Variants {
     list: Vec<Variant>,
     live: Vec<usize>,
+    largest_payload: usize,
     by_id: HashMap<Id, usize>,
     by_number: rustc_hash::FxHashMap<VariantNo, usize>,
 }
@@ -125,7 +126,9 @@ pub struct Variants {
 impl From<Vec<Variant>> for Variants {
     fn from(list: Vec<Variant>) -> Self {
         let positions = || list.iter().enumerate();
+        let payloads = list.iter().filter_map(|variant| variant.payload.as_ref());
         Self {
+            largest_payload: payloads.map(|payload| payload.to_string().len()).max().unwrap_or(0),
             live: positions().filter(|(_, v)| v.is_live()).map(|(position, _)| position).collect(),
             by_id: positions().map(|(position, v)| (v.id.clone(), position)).collect(),
             by_number: positions().map(|(position, v)| (v.number, position)).collect(),
@@ -152,6 +155,11 @@ impl Variants {
     /// The positions of the live variants, ascending. There is always one, and the first is the control.
     pub fn live(&self) -> &[usize] {
         &self.live
+    }
+
+    /// In bytes of JSON.
+    pub fn largest_payload(&self) -> usize {
+        self.largest_payload
     }
 
     pub fn position_of(&self, id: &str) -> Option<usize> {

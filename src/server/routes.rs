@@ -18,6 +18,8 @@ use crate::api::{Api, Audience, Request, Response, Rpc, http_status, respond};
 
 const SDK: &str = include_str!("../../clients/js/banditd.js");
 const FLAGS: &str = "/ofrep/v1/evaluate/flags";
+/// For a form to arrive and its page to be made.
+const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 const TEXT: &str = "text/plain; charset=utf-8";
 
 type Answer = tonic::codegen::BoxFuture<Response, Infallible>;
@@ -104,8 +106,11 @@ impl Routes {
                 response
             }
             _ if for_operators && !path.starts_with("/banditd.") => {
-                let Ok(response) = self.pages.clone().oneshot(request).await;
-                response.map(Body::new)
+                match tokio::time::timeout(PAGE_TIMEOUT, self.pages.clone().oneshot(request)).await
+                {
+                    Ok(Ok(response)) => response.map(Body::new),
+                    Err(_) => respond(StatusCode::REQUEST_TIMEOUT, TEXT, "That took too long.\n"),
+                }
             }
             _ => Rpc::not_found(&request),
         }

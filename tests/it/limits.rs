@@ -164,3 +164,26 @@ fn each_role_may_do_its_own_part_and_no_more() {
         ([401, 403, 403, 200], [401, 401, 401, 200], [200; 4])
     );
 }
+
+#[test]
+fn a_batch_stops_counting_where_its_payloads_would_pass_the_limit() {
+    let site = Site::running(json!({ "variants": [{ "id": "a", "payload": "x".repeat(65_534) }] }));
+    let results = &site
+        .ok("BatchChoose", json!({ "requests": vec![json!({ "experimentId": "e" }); 200] }))["results"];
+    assert!(text(&results[128]["error"]["message"]).contains("8 MiB"));
+    assert_eq!(site.totals(), (0, 128));
+}
+
+#[test]
+fn one_unit_is_enrolled_in_only_so_many_segments() {
+    let site = Site::running(json!({ "stickyPerSegment": true }));
+    let choices = site.batch(
+        "BatchChoose",
+        (0..1_001)
+            .map(|n| json!({ "experimentId": "e", "unitId": "u", "segment": [n.to_string()] })),
+    );
+    assert_eq!(
+        (&choices[1_000]["reason"], site.totals()),
+        (&json!("REASON_NOT_ENROLLED"), (0, 1_000))
+    );
+}

@@ -25,7 +25,10 @@ fn keys_are_generated_once_for_the_owner_alone_and_can_be_set() {
     }
     banditd(&format!("list --server {} --data-dir {}", server.url, directory.display())).ok();
     let mode = |path: &std::path::Path| path.metadata().unwrap().permissions().mode() & 0o777;
-    assert_eq!([mode(&directory), mode(&directory.join("keys.json"))], [0o700, 0o600]);
+    assert_eq!(
+        ["", "store", "keys.json"].map(|name| mode(&directory.join(name))),
+        [0o700, 0o700, 0o600]
+    );
 }
 
 #[test]

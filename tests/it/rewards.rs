@@ -207,3 +207,46 @@ fn bad_values_are_refused_and_one_huge_order_decides_nothing() {
     );
     assert_near(&report["variants"][0]["winProbability"], 0.5, 0.3);
 }
+
+#[test]
+fn a_choice_that_is_fetched_but_not_shown_takes_no_reward_from_the_one_that_was() {
+    let site = Site::running(json!({}));
+    site.on_e("Choose", json!({ "unitId": "u", "candidates": ["b"] }));
+    site.on_e("RetireVariant", json!({ "variantId": "b" }));
+    site.on_e("Choose", json!({ "unitId": "u", "deferExposure": true }));
+    let order = json!({ "unitId": "u", "rewardId": "1" });
+    assert_eq!(site.on_e("Reward", order.clone())["credits"][0]["variantId"], "b");
+    site.choose("u");
+    site.on_e("Reward", order);
+    assert_eq!(site.totals(), (1, 2));
+}
+
+#[test]
+fn an_ab_test_counts_a_unit_once_whichever_of_its_deferred_choices_is_shown() {
+    let site = Site::running(json!({ "mode": "MODE_AB_TEST" }));
+    let defer = |unit, variant| {
+        site.on_e(
+            "Choose",
+            json!({ "unitId": unit, "candidates": [variant], "deferExposure": true }),
+        )
+    };
+    let expose = |choice: &Value| site.ok("Expose", json!({ "decisionId": choice["decisionId"] }));
+    let [replaced, kept] = [defer("u", "b"), defer("u", "a")];
+    for choice in [&kept, &replaced] {
+        expose(choice);
+        site.convert(choice);
+    }
+    assert_eq!(site.totals(), (1, 1));
+
+    let older = defer("customer", "a");
+    site.clock.advance(HOUR);
+    let newer = defer("cookie", "b");
+    site.ok("LinkUnits", json!({ "unitId": "customer", "aliasId": "cookie" }));
+    assert_eq!(site.convert(&older), "NOT_EXPOSED");
+    expose(&newer);
+    assert_eq!(
+        site.on_e("Reward", json!({ "unitId": "customer" }))["credits"][0]["variantId"],
+        "b"
+    );
+    assert_eq!(site.totals(), (2, 2));
+}

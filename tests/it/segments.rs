@@ -82,6 +82,7 @@ fn a_unit_stays_in_its_first_segment_unless_each_has_its_own_choice() {
             visit(page);
         }
         site.on_e("Reward", order.clone());
+        site.clock.advance(HOUR);
         visit("three");
         site.on_e("Reward", order);
         let conversions = |page| {

@@ -8,9 +8,13 @@ use crate::experiment::{Error, Outcome, Reason, Result, Segment, Visit, check_le
 pub fn choice_request(request: proto::ChooseRequest, is_bot: bool) -> Result<ChoiceRequest> {
     check_length("unit_id", &request.unit_id, limits::TEXT_BYTES)?;
     check_length("user_agent", &request.user_agent, limits::USER_AGENT_BYTES)?;
+    let mut candidates = request.candidates;
+    candidates.sort_unstable();
+    candidates.dedup();
+    candidates.shrink_to_fit();
     let visit = Visit {
         segment: Segment::parse(&request.segment)?,
-        candidates: request.candidates,
+        candidates,
         force: Some(request.force_variant_id).filter(|id| !id.is_empty()),
         defer_exposure: request.defer_exposure,
         is_bot,

@@ -40,7 +40,7 @@ pub struct Tree {
 /// The posterior of every variant's log rate at one node.
 #[derive(Clone, Debug)]
 pub struct Standing {
-    pub(super) variants: Vec<Marginal>,
+    pub(super) variants: smallvec::SmallVec<[Marginal; 4]>,
     pub(super) depth: usize,
     base_lean: f64,
     base_variance: f64,

@@ -1,6 +1,7 @@
 //! What the embedded store needs of a disk, and the fjall database that gives it.
 
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use fjall::config::{PartitioningPolicy, PinningPolicy};
@@ -56,6 +57,9 @@ impl Fjall {
                 return Err(io::Error::other("its store folder is missing; restore a backup"));
             }
         }
+        // It holds keys and the signing secret, and the directory may be one that others can read.
+        std::fs::create_dir_all(&path)?;
+        std::fs::set_permissions(&path, PermissionsExt::from_mode(0o700))?;
         let builder = Database::builder(path).cache_size(96 << 20).max_journaling_size(64 << 20);
         // Its compactions run on threads that it starts now.
         let open = std::thread::spawn(|| {
