@@ -17,7 +17,7 @@ fn run(program: &str) -> String {
         blocks.flat_map(|block| block.lines().map(String::from).collect::<Vec<_>>()).collect();
     assert!(lines.iter().any(|line| line.ends_with("banditd serve")));
     let is_wanted = |line: &&String| {
-        ["banditd ", "AUTH=", program].iter().any(|start| line.starts_with(start))
+        ["banditd ", "AUTH=", "BO=", program].iter().any(|start| line.starts_with(start))
             && !line.ends_with("serve")
     };
 
