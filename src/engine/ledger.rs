@@ -14,6 +14,8 @@ const TRICKLE_WAITS: Span = Span::seconds(30);
 /// A tree of segments is fitted anew at once when this share of its counts is new. Until then,
 /// segments that change are updated one by one against their parents.
 const NEW_SHARE: f64 = 0.05;
+/// As many segments as a core's cache holds.
+const WARMED: usize = 4_096;
 const LONGEST_REST: Span = Span::seconds(8);
 
 /// A wait, less the part that passes between two of the follower's turns anyway.
@@ -83,7 +85,10 @@ impl Ledger {
         self.want_review(now);
     }
 
-    pub fn add<'a>(&mut self, counts: impl Iterator<Item = &'a Count>, now: Timestamp) {
+    pub fn add<'a>(&mut self, counts: impl Iterator<Item = &'a Count> + Clone, now: Timestamp) {
+        if let Some(segments) = &self.history.segments {
+            segments.warm(counts.clone().take(WARMED).map(|count| &count.segment));
+        }
         // A reward can still come for a variant that has been forgotten.
         for count in counts.filter(|c| self.experiment.variants.position(c.variant).is_some()) {
             self.history.add(count);

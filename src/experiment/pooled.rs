@@ -121,7 +121,7 @@ impl Census {
         let rates = fit(self.rates);
         let scores = self.values.map_or_else(|| rates.clone(), fit);
         let closed = self.closed.map_or_else(|| scores.clone(), fit);
-        Pooled { layout: self.layout, rates, scores, closed, fresh: DashMap::new() }
+        Pooled { layout: self.layout, rates, scores, closed, fresh: DashMap::default() }
     }
 }
 
@@ -184,7 +184,7 @@ pub struct Pooled {
     pub(super) scores: Arc<Layer>,
     pub(super) closed: Arc<Layer>,
     /// The scores of segments that have had visitors since the fit.
-    fresh: DashMap<u32, Standing>,
+    fresh: DashMap<u32, Standing, rustc_hash::FxBuildHasher>,
 }
 
 impl Pooled {
@@ -215,11 +215,6 @@ impl Pooled {
             self.fresh
                 .insert(node, self.own_standing(&self.scores, segments, node as usize, &levels));
         }
-    }
-
-    /// How many segments have been brought up to date since the fit.
-    pub fn freshened(&self) -> usize {
-        self.fresh.len()
     }
 
     /// The estimate for `variant`, which starts from its siblings if it was added after the fit.

@@ -97,8 +97,9 @@ impl Serialize for Segments {
 
 impl From<Vec<Node>> for Segments {
     fn from(nodes: Vec<Node>) -> Self {
-        let index =
-            Arc::new(nodes.iter().zip(0..).map(|(node, i)| (node.path.clone(), i)).collect());
+        let mut index = DashMap::with_capacity(nodes.len());
+        index.extend(nodes.iter().zip(0..).map(|(node, i)| (node.path.clone(), i)));
+        let index = Arc::new(index);
         let mut segments = Self { nodes, index, cells: 0, pairs: 0, changed: Vec::new() };
         segments.measure();
         segments
@@ -119,6 +120,18 @@ impl Segments {
 
     pub fn find(&self, segment: &Segment) -> Option<usize> {
         self.index.get(segment).map(|index| *index as usize)
+    }
+
+    /// Reads what adding to these segments will touch. In a large tree each read misses the cache,
+    /// and in a tight loop the processor waits for many at once.
+    pub fn warm<'a>(&self, segments: impl Iterator<Item = &'a Segment>) {
+        let found: Vec<usize> = segments.filter_map(|segment| self.find(segment)).collect();
+        let touch = |node: &Node| {
+            let ends =
+                [node.cells.first(), node.cells.get(node.cells.len() / 2), node.cells.last()];
+            ends.into_iter().flatten().fold(node.exposures, |sum, cell| sum ^ cell.exposures)
+        };
+        std::hint::black_box(found.iter().fold(0, |sum, &index| sum ^ touch(&self.nodes[index])));
     }
 
     /// The segment's index. Past the limit no node is made, and its nearest ancestor stands in.

@@ -68,8 +68,15 @@ impl Fjall {
         });
         let database = open.join().unwrap_or_else(|_| Err(io::Error::other("it is damaged")))?;
         let keyspace = |table: &Table| database.keyspace(table.name(), || options(*table));
-        let keyspaces =
+        let keyspaces: Vec<Keyspace> =
             Table::ALL.iter().map(keyspace).collect::<Result<_, _>>().map_err(explain)?;
+        // What the journal has replayed would otherwise stay in memory until the next write.
+        if database.write_buffer_size() > 8 << 20 {
+            keyspaces
+                .iter()
+                .try_for_each(|keyspace| keyspace.rotate_memtable().map(drop))
+                .map_err(explain)?;
+        }
         if is_new {
             let mut file = tempfile::NamedTempFile::new_in(directory)?;
             io::Write::write_all(&mut file, format!("{FORMAT}\n").as_bytes())?;

@@ -9,7 +9,7 @@ use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::JoinHandle;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_util::stream::{self, BoxStream, StreamExt};
 use metrics::Histogram;
@@ -180,20 +180,18 @@ impl Store for Embedded {
         transact(self, Durability::Synced, |_| Ok(())).await
     }
 
+    /// A little at a time, since the writer waits for each step.
     async fn trim(&self, position: &Position) -> Result<()> {
-        let (disk, end) = (self.disk.clone(), position.mark(Shard::CATALOG));
-        unblock(move || {
-            let mut cursor = disk.read(log_range(0, end));
-            loop {
-                let (records, more) = next_page(&mut cursor)?;
-                let deletions = records.into_iter().map(|(key, _)| (key, None)).collect();
-                disk.write(deletions).map_err(unreadable)?;
-                if !more {
-                    return Ok(());
-                }
+        let mut spent = self.disk.read(log_range(0, position.mark(Shard::CATALOG)));
+        loop {
+            let deletions = spent.by_ref().take(128).map(|record| Ok((record?.0, None)));
+            let deletions: Vec<_> = deletions.collect::<io::Result<_>>().map_err(unreadable)?;
+            if deletions.is_empty() {
+                return Ok(());
             }
-        })
-        .await
+            self.disk.write(deletions).map_err(unreadable)?;
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
     }
 
     async fn reclaim(&self) -> Result<()> {
