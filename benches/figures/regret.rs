@@ -147,7 +147,7 @@ pub fn stopping() {
                 .replace("rate = 0.03", &format!("rate = {rate}")))
             .replace("lift_sd = 0.1", &format!("lift_sd = {spread}"))
             .replace("visitors_per_hour = 200", &format!("visitors_per_hour = {}", 6.0 / rate));
-            let stops = play(&text, 1_000).banditd.stops.unwrap();
+            let stops = play(&text, 500).banditd.stops.unwrap();
             let median = stops.median_visitors.unwrap() as f64;
             let what = format!(
                 "{mode}, rate {rate}, spread {spread}: {:.0}% stop, median {median}; loss over threshold",
