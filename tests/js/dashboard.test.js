@@ -70,10 +70,10 @@ test("markup in a description, a payload or a segment stays text", async (t) => 
   await server.create("x", { description: markup, variants: [{ id: "a", payload: markup }, { id: "b" }] });
   await server.call("Choose", { experimentId: "x", segment: [markup, `'"${markup}`] });
   await page.goto(`${server.url}/?q=${encodeURIComponent(markup)}`);
-  for (const [link, times] of [["x", 4], [markup, 5]]) {
+  for (const link of ["x", markup]) {
     assert.equal(await page.locator("#injected").count(), 0);
     await Promise.all([page.waitForEvent("load"), page.getByRole("link", { name: link, exact: true }).click()]);
-    assert.equal(await page.getByText(markup).count(), times);
+    assert.equal(await page.getByText(markup).count(), 5);
   }
   assert.deepEqual([await page.locator("#injected").count(), errors], [0, []]);
 });
