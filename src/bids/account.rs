@@ -103,6 +103,8 @@ struct Layout {
     /// With the name that each is written under.
     levels: Vec<(usize, String)>,
     name: Option<(usize, String)>,
+    /// Whether `name` is the keyword column.
+    is_keyword: bool,
     match_type: Option<usize>,
     ids: Vec<(usize, (&'static str, &'static str))>,
     /// Clicks, conversions, and value if it is needed.
@@ -154,6 +156,7 @@ impl Layout {
             .collect();
         Ok(Self {
             match_type: table.column(MATCH_TYPE).filter(|_| is_keyword),
+            is_keyword,
             levels,
             name,
             ids,
@@ -171,12 +174,12 @@ impl Account {
     pub fn read(text: &str, columns: &Columns) -> Result<Self> {
         let required = [names(&columns.trials, CLICKS), names(&columns.successes, CONVERSIONS)];
         let table = Table::find(text, &[&required[0], &required[1]])?;
-        let Layout { levels, name, match_type, ids, counts } = Layout::of(&table, columns)?;
+        let Layout { levels, name, is_keyword, match_type, ids, counts } =
+            Layout::of(&table, columns)?;
         let labels = levels.iter().chain(&name).map(|label| label.0).chain(match_type).collect();
         let table = table.with_columns(labels, counts.clone());
         let numbers = Numbers::learn(&table, &counts[..1], columns.decimal)?;
 
-        let is_keyword = name.as_ref().is_some_and(|name| Some(name.0) == table.column(KEYWORD));
         let (mut groups, mut places) = (HashMap::new(), HashMap::new());
         let mut account = Self {
             levels: levels.iter().map(|level| level.1.clone()).collect(),

@@ -42,7 +42,7 @@ pub struct Ledger {
     /// Its next entry in the follower's agenda.
     pub booked: Option<Timestamp>,
     pub pooled: Option<Arc<Pooled>>,
-    /// The version that `pooled` was fitted to, until when it is current, and what it took.
+    /// The version that `pooled` was fitted to, and until when it is current.
     pooled_from: (u64, Timestamp),
     pub pool_cost: Duration,
     refit_cost: Duration,
