@@ -9,6 +9,9 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use crate::server::cpu_seconds;
 use crate::wire::{Grpc, Resp, Wire};
 
+/// How long a load lasts, unless it says otherwise.
+pub const RUN: Duration = Duration::from_secs(2);
+
 #[derive(Clone, Copy)]
 pub struct Load<'a> {
     pub pid: u32,
@@ -67,15 +70,7 @@ struct Connection {
 
 impl<'a> Load<'a> {
     pub fn new(pid: u32, port: u16, method: Option<&'a str>) -> Self {
-        Self {
-            pid,
-            port,
-            method,
-            connections: 8,
-            in_flight: 16,
-            pace: None,
-            time: Duration::from_secs(2),
-        }
+        Self { pid, port, method, connections: 8, in_flight: 16, pace: None, time: RUN }
     }
 
     /// For filling a server: it goes on until the requests run out.

@@ -28,7 +28,7 @@ mod wire;
 
 use std::ops::{Bound, RangeBounds};
 
-const PARTS: [(&str, fn()); 17] = [
+const PARTS: [(&str, fn()); 18] = [
     ("speed", speed::throughput),
     ("latency", speed::latency),
     ("maths", maths::against_numpy),
@@ -39,6 +39,7 @@ const PARTS: [(&str, fn()); 17] = [
     ("shared", scale::shared),
     ("segments", segments::measure),
     ("scenarios", regret::scenarios),
+    ("estimates", regret::estimates),
     ("worlds", regret::worlds),
     ("tails", regret::tails),
     ("stopping", regret::stopping),

@@ -39,6 +39,29 @@ fn world(visitors: f64, rates: &[f64], top: &str) -> String {
 
 const USUAL: [f64; 3] = [0.04, 0.045, 0.05];
 
+fn reported(score: &Score) -> [(&str, f64); 2] {
+    [("expected", score.reported_regret.unwrap()), ("debiased", score.debiased_regret.unwrap())]
+}
+
+/// How near the truth the reported regret is, as variants go from equal to far apart.
+pub fn estimates() {
+    let row = |name: &str, text: &str| {
+        let score = play(text, 400).banditd;
+        let (figures, held) = (reported(&score), score.regret_coverage.unwrap());
+        println!("{name}: true {:.1}, {figures:.1?}, in the interval {held:.3}", score.regret);
+    };
+    for name in ["delay-best-joins", "sale-worse-joins", "slump-best-joins"] {
+        row(name, &file(name));
+        let mut apart: toml::Table = file(name).parse().unwrap();
+        let rate = &mut apart["variants"][1]["rate"];
+        *rate = (0.9 * rate.as_float().unwrap()).into();
+        row("  with the second variant 10% below the first", &apart.to_string());
+    }
+    for gap in [0.0, 0.02, 0.05, 0.1, 0.2] {
+        row(&format!("A gap of {gap}"), &world(67_200.0, &[0.05, 0.05 * (1.0 - gap)], ""));
+    }
+}
+
 pub fn scenarios() {
     for (name, most) in [
         ("steady", 1.2),
@@ -51,16 +74,9 @@ pub fn scenarios() {
         let Policies { banditd, textbook, .. } = show(name, &file(name), 400);
         check("  over the textbook", banditd.regret / textbook.regret, ..=most);
         if name.ends_with("joins") {
-            check(
-                "  reported over true",
-                banditd.reported_regret.unwrap() / banditd.regret,
-                0.65..=1.35,
-            );
-            check(
-                "  debiased over true",
-                banditd.debiased_regret.unwrap() / banditd.regret,
-                0.65..=1.35,
-            );
+            for (what, figure) in reported(&banditd) {
+                check(&format!("  {what} over true"), figure / banditd.regret, 0.65..=1.35);
+            }
         }
     }
     check(

@@ -1,5 +1,7 @@
 //! One experiment with 100,000 segments, and with as many as the limit allows.
 
+use std::time::Duration;
+
 use banditd::proto;
 use prost::Message;
 use rand::rngs::SmallRng;
@@ -74,16 +76,27 @@ fn filled(segments: usize) -> (Banditd, [f64; 3]) {
 pub fn measure() {
     let ((server, small), plain) = (filled(100_000), Banditd::start(&[]));
     check("KiB for each segment", small[0] * 1024.0 / 1e5, ..=1.0);
+    let visits = || std::iter::repeat_with(|| visit(rand::random_range(..99_500usize)));
     let [without, with] = interleaved([
         ("Choose without segments", &mut || plain.choose(nameless())),
         ("Choose across 100,000 segments", &mut || {
-            let measured =
-                server.choose(std::iter::repeat_with(|| visit(rand::random_range(..99_500usize))));
+            let measured = server.choose(visits());
             server.settle();
             measured
         }),
     ]);
     check("With segments over without", with.rate / without.rate, 0.8..);
+    // Long enough to take in the fits, checkpoints and merging of periods that the choices cause.
+    let time = Duration::from_secs(20);
+    let [without, with] = interleaved([
+        ("For 20 s without segments", &mut || plain.choose_for(time, nameless())),
+        ("For 20 s across 100,000 segments", &mut || {
+            let measured = server.choose_for(time, visits());
+            server.settle();
+            measured
+        }),
+    ]);
+    check("With segments over without, for 20 s", with.rate / without.rate, 0.8..);
     println!(
         "A scrape is {} bytes with segments, and {} without; they differ by the methods called",
         server.scrape(),

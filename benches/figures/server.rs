@@ -2,13 +2,14 @@
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use banditd::proto::{self, choose_result};
 use prost::Message;
 use rustix::thread::{CpuSet, sched_setaffinity};
 use serde_json::{Value, json};
 
-use crate::load::{Load, Measured};
+use crate::load::{Load, Measured, RUN};
 
 pub const KEY: &str = "admin_a-key-as-long-as-a-generated-one";
 pub const VARIANTS: [&str; 4] = ["a", "b", "c", "d"];
@@ -113,7 +114,7 @@ impl Banditd {
     /// The share of a core that it uses over some seconds.
     pub fn idle_cpu(&self, seconds: u64) -> f64 {
         let before = cpu_seconds(self.pid());
-        std::thread::sleep(std::time::Duration::from_secs(seconds));
+        std::thread::sleep(Duration::from_secs(seconds));
         (cpu_seconds(self.pid()) - before) / seconds as f64
     }
 
@@ -150,7 +151,15 @@ impl Banditd {
     }
 
     pub fn choose(&self, requests: impl Iterator<Item = proto::ChooseRequest>) -> Measured {
-        self.load("DecisionService/Choose")
+        self.choose_for(RUN, requests)
+    }
+
+    pub fn choose_for(
+        &self,
+        time: Duration,
+        requests: impl Iterator<Item = proto::ChooseRequest>,
+    ) -> Measured {
+        Load { time, ..self.load("DecisionService/Choose") }
             .run(requests.map(|request| request.encode_to_vec()), is_sampled)
     }
 

@@ -59,6 +59,9 @@ pub fn describe(results: &Results) -> String {
                 amount(debiased)
             )
         }),
+        own.regret_coverage.map(|share| {
+            format!("Its 95% interval would hold the true regret in {} of runs.", chance(share))
+        }),
         own.coverage
             .map(|share| format!("Its 95% intervals hold {} of pages' true rates.", chance(share))),
         stops,

@@ -102,7 +102,7 @@ impl Follower {
         if ledger.refit.start(now) {
             live.publish(ledger, now);
         }
-        if ledger.pool.start(now) {
+        if ledger.pooling.chore.start(now) {
             engine.spawn(pool(engine.clone(), live.clone()));
         }
         if ledger.review.start(now) {
@@ -119,12 +119,8 @@ impl Follower {
 
 async fn pool(engine: Arc<Engine>, live: Arc<Live>) {
     let (fitted, clock) = (live.clone(), engine.clock.clone());
-    let fit = move || {
-        fitted.pool(clock.now());
-        Ok(())
-    };
-    let _ = engine.compute(fit).await;
-    live.ledger.lock().finish_pooling(engine.now());
+    let cost = engine.compute(move || Ok(fitted.pool(clock.now()))).await.unwrap_or_default();
+    live.ledger.lock().pooling.finish(cost, engine.now());
     let _ = engine.follower.send(Mail::Tend(live.uid));
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::chore::Chore;
+use super::pooling::Pooling;
 use crate::experiment::{
     Beliefs, Census, Count, Experiment, History, Pooled, Span, Summary, Tally, Timestamp,
 };
@@ -11,12 +12,6 @@ use crate::store::Position;
 
 /// A few exposures without a conversion say so little that they can wait this long for a refit.
 const TRICKLE_WAITS: Span = Span::seconds(30);
-/// A tree of segments is fitted anew at once when this share of its counts is new. Until then,
-/// segments that change are updated one by one against their parents.
-const NEW_SHARE: f64 = 0.05;
-/// As many segments as a core's cache holds.
-const WARMED: usize = 4_096;
-const LONGEST_REST: Span = Span::seconds(8);
 
 /// A wait, less the part that passes between two of the follower's turns anyway.
 fn pause(wait: Duration) -> Span {
@@ -33,21 +28,14 @@ pub struct Ledger {
     pub version: u64,
     pub saved_version: u64,
     pub total: Tally,
-    /// The totals at the last refit, and at the last census.
+    /// The totals at the last refit.
     refitted: Tally,
-    counted: Tally,
     pub refit: Chore,
-    pub pool: Chore,
+    pub pooling: Pooling,
     pub review: Chore,
     /// Its next entry in the follower's agenda.
     pub booked: Option<Timestamp>,
-    pub pooled: Option<Arc<Pooled>>,
-    /// The version that `pooled` was fitted to, and until when it is current.
-    pooled_from: (u64, Timestamp),
-    pub pool_cost: Duration,
     refit_cost: Duration,
-    /// The segments that have changed since a census that is being fitted.
-    overtaken: Option<Vec<u32>>,
     /// With the time until which it holds.
     pub summary: Option<(Arc<Summary>, Timestamp)>,
 }
@@ -62,16 +50,11 @@ impl Ledger {
             version: 0,
             saved_version: 0,
             refitted: Tally::default(),
-            counted: Tally::default(),
             refit: Chore::default(),
-            pool: Chore::default(),
+            pooling: Pooling::default(),
             review: Chore::default(),
             booked: None,
-            pooled: None,
-            pooled_from: Default::default(),
-            pool_cost: Duration::ZERO,
             refit_cost: Duration::ZERO,
-            overtaken: None,
             summary: None,
         }
     }
@@ -81,21 +64,20 @@ impl Ledger {
         self.total = self.history.timeline.total();
         self.experiment = experiment;
         self.changed();
-        self.pool.want(self.history.segments.is_some().then_some(now));
+        if self.history.segments.is_some() {
+            self.pooling.redefined(now);
+        }
         self.want_review(now);
     }
 
-    pub fn add<'a>(&mut self, counts: impl Iterator<Item = &'a Count> + Clone, now: Timestamp) {
-        if let Some(segments) = &self.history.segments {
-            segments.warm(counts.clone().take(WARMED).map(|count| &count.segment));
-        }
+    pub fn add<'a>(&mut self, counts: impl Iterator<Item = &'a Count>, now: Timestamp) {
         // A reward can still come for a variant that has been forgotten.
-        for count in counts.filter(|c| self.experiment.variants.position(c.variant).is_some()) {
-            self.history.add(count);
-            self.total += count.tally;
-        }
+        let is_known = |count: &&Count| self.experiment.variants.position(count.variant).is_some();
+        let counts: Vec<&Count> = counts.filter(is_known).collect();
+        self.history.add_all(&counts);
+        self.total += counts.iter().map(|count| count.tally).sum();
         self.changed();
-        let (total, refitted, counted) = (self.total, self.refitted, self.counted);
+        let (total, refitted) = (self.total, self.refitted);
         let is_rewarded =
             (total.conversions, total.value) != (refitted.conversions, refitted.value);
         let flood = (total.exposures / 50).clamp(20, 1_000);
@@ -105,10 +87,7 @@ impl Ledger {
             (false, false) => now + TRICKLE_WAITS,
         });
         if self.history.segments.is_some() {
-            let grew =
-                |of: fn(Tally) -> u64| of(total) as f64 * (1.0 - NEW_SHARE) > of(counted) as f64;
-            let is_urgent = grew(|tally| tally.exposures) || grew(|tally| tally.conversions);
-            self.pool.want(if is_urgent { now } else { self.at_leisure(now) });
+            self.pooling.counted(total, now);
         }
         self.want_review(now);
     }
@@ -121,11 +100,6 @@ impl Ledger {
     fn want_review(&mut self, now: Timestamp) {
         let is_open = self.experiment.review(now).is_some();
         self.review.want(if is_open { Some(now) } else { self.experiment.next_review(None, now) });
-    }
-
-    /// When a fit that is in no hurry keeps to 2% of a core.
-    fn at_leisure(&self, now: Timestamp) -> Timestamp {
-        now + Span::from(self.pool_cost * 50)
     }
 
     pub fn next_closing(&self, now: Timestamp) -> Option<Timestamp> {
@@ -150,13 +124,10 @@ impl Ledger {
         let began = Instant::now();
         if let Some(segments) = &mut self.history.segments {
             let changed = segments.take_changed();
-            if let Some(pooled) = &self.pooled {
-                pooled.freshen(&changed, &self.history.timeline, segments);
-            }
-            self.overtaken.iter_mut().for_each(|overtaken| overtaken.extend(&changed));
+            self.pooling.freshen(&self.experiment, &self.history, &changed);
         }
-        let (experiment, pooled) = (self.experiment.clone(), self.pooled.clone());
-        let beliefs = Beliefs::new(experiment, &self.history.timeline, pooled, now);
+        let (experiment, fits) = (self.experiment.clone(), self.pooling.fits.clone());
+        let beliefs = Beliefs::new(experiment, &self.history.timeline, fits, now);
         self.refitted = self.total;
         self.refit.want(self.next_fading(now));
         self.refit_cost = began.elapsed();
@@ -164,38 +135,18 @@ impl Ledger {
         beliefs
     }
 
-    pub fn needs_pooling(&self, now: Timestamp) -> bool {
-        let (version, until) = self.pooled_from;
-        self.history.segments.is_some()
-            && (self.pooled.is_none() || version != self.version || until <= now)
-    }
-
     /// To be followed by [`Self::adopt`].
     pub fn census(&mut self, now: Timestamp) -> Option<Census> {
-        let until = self.holds_until(now).unwrap_or(Timestamp(i64::MAX));
-        let segments = self.history.segments.as_mut()?;
-        (self.counted, self.pooled_from) = (self.total, (self.version, until));
-        self.overtaken = Some(Vec::new());
-        Some(Census::take(&self.experiment, &self.history.timeline, segments, now))
+        self.pooling.begin(&self.experiment, &self.history, self.holds_until(now), now)
     }
 
     pub fn adopt(&mut self, pooled: Pooled, cost: Duration, now: Timestamp) {
-        let mut overtaken = self.overtaken.take().unwrap_or_default();
-        overtaken.sort_unstable();
-        overtaken.dedup();
-        if let Some(segments) = &self.history.segments {
-            pooled.freshen(&overtaken, &self.history.timeline, segments);
-        }
-        (self.pooled, self.pool_cost, self.summary) = (Some(Arc::new(pooled)), cost, None);
-        self.pool.want(self.holds_until(now).map(|until| until.max(self.at_leisure(now))));
+        self.pooling.adopt(pooled, &self.experiment, &self.history, cost, now);
+        self.summary = None;
         self.want_review(now);
     }
 
-    pub fn finish_pooling(&mut self, now: Timestamp) {
-        self.pool.finish(now + LONGEST_REST.min(Span::from(self.pool_cost * 10)));
-    }
-
     pub fn next_chore(&self) -> Option<Timestamp> {
-        [&self.refit, &self.pool, &self.review].into_iter().filter_map(Chore::due).min()
+        [&self.refit, &self.pooling.chore, &self.review].into_iter().filter_map(Chore::due).min()
     }
 }

@@ -97,30 +97,30 @@ impl Live {
         self.ledger.lock().total
     }
 
-    /// Fits the tree of segments, if anything has changed. Counting goes on meanwhile.
-    pub(super) fn pool(&self, now: Timestamp) {
+    /// Fits what is due of the tree of segments, and returns how long that took. Counting goes on meanwhile.
+    pub(super) fn pool(&self, now: Timestamp) -> Duration {
         let (_turn, began) = (self.pooling.lock(), Instant::now());
-        let census = {
-            let mut ledger = self.ledger.lock();
-            if ledger.needs_pooling(now) { ledger.census(now) } else { None }
-        };
+        let census = self.ledger.lock().census(now);
         if let Some(pooled) = census.map(|census| census.fit()) {
             let ledger = &mut self.ledger.lock();
             ledger.adopt(pooled, began.elapsed(), now);
             self.publish(ledger, now);
         }
+        if began.elapsed() > QUICK_FIT {
+            // A large fit works in more memory than its result takes, which the allocator would keep.
+            mimalloc::collect(true);
+        }
+        began.elapsed()
     }
 
     /// The ledger, with a fit of its segments that is current if that is quick to get.
     pub(super) fn pooled_ledger(&self, now: Timestamp) -> parking_lot::MutexGuard<'_, Ledger> {
-        let (cost, is_segmented) = {
-            let ledger = self.ledger.lock();
-            (ledger.pool_cost, ledger.history.segments.is_some())
-        };
-        if is_segmented && cost < QUICK_FIT {
-            self.pool(now);
+        let mut ledger = self.ledger.lock();
+        if ledger.history.segments.is_some() && ledger.pooling.cost < QUICK_FIT {
+            ledger.pooling.hurry(now);
+            parking_lot::MutexGuard::unlocked(&mut ledger, || self.pool(now));
         }
-        self.ledger.lock()
+        ledger
     }
 
     /// Takes time; see [`super::Engine::compute`].
@@ -132,8 +132,8 @@ impl Live {
     ) -> Result<T> {
         let ledger = self.pooled_ledger(now);
         let experiment = ledger.experiment.clone();
-        let pooled = ledger.pooled.as_deref();
-        let analysis = Analysis::of(&experiment, &ledger.history, pooled, segment, now)?;
+        let fits = ledger.pooling.fits.as_ref();
+        let analysis = Analysis::of(&experiment, &ledger.history, fits, segment, now)?;
         drop(ledger);
         Ok(read(&experiment, &analysis))
     }

@@ -11,6 +11,7 @@ mod ledger;
 mod live;
 mod manage;
 mod occasion;
+mod pooling;
 mod reports;
 mod reward;
 mod signer;

@@ -20,14 +20,11 @@ impl Live {
     pub(super) fn final_verdict(&self, end: Timestamp) -> Result<Verdict> {
         let census = {
             let ledger = self.ledger.lock();
-            let (experiment, history) = (&ledger.experiment, &ledger.history);
-            let take = |segments| Census::take(experiment, &history.timeline, segments, end);
-            history.segments.as_deref().map(take)
+            Census::take(&ledger.experiment, &ledger.history, end)
         };
-        let (pooled, ledger) = (census.map(Census::fit), self.ledger.lock());
+        let (fits, ledger) = (census.map(|census| census.fit().into()), self.ledger.lock());
         let whole = Segment::default();
-        Ok(Analysis::of(&ledger.experiment, &ledger.history, pooled.as_ref(), &whole, end)?
-            .verdict())
+        Ok(Analysis::of(&ledger.experiment, &ledger.history, fits.as_ref(), &whole, end)?.verdict())
     }
 
     /// The segments below `top` that have the given `ranks` in `order`.
@@ -39,14 +36,14 @@ impl Live {
         now: Timestamp,
     ) -> Vec<SegmentSummary> {
         let ledger = self.pooled_ledger(now);
-        let (Some(segments), Some(pooled)) = (&ledger.history.segments, &ledger.pooled) else {
+        let (Some(segments), Some(fits)) = (&ledger.history.segments, &ledger.pooling.fits) else {
             return Vec::new();
         };
         let experiment = &ledger.experiment;
         let ranked =
-            segments.find(top).map(|top| pooled.rank(experiment, segments, top, order, ranks.end));
+            segments.find(top).map(|top| fits.rank(experiment, segments, top, order, ranks.end));
         let page = ranked.into_iter().flatten().skip(ranks.start);
-        page.map(|node| pooled.summarise(experiment, segments, node)).collect()
+        page.map(|node| fits.summarise(experiment, segments, node)).collect()
     }
 
     /// Up to `most` rows that would import as its counts, and where the next page starts.

@@ -3,8 +3,8 @@
 use super::pooled::Layer;
 use super::regret::Ledger;
 use super::{
-    Error, Experiment, History, Id, Lens, Pooled, Posterior, Result, Segment, Segments, Timeline,
-    Timestamp, VariantNo, Verdict,
+    Error, Experiment, Fits, History, Id, Lens, Pooled, Posterior, Result, Segment, Segments,
+    Timeline, Timestamp, VariantNo, Verdict,
 };
 use crate::stats::pooling::Estimate;
 use crate::stats::{Beta, Contest};
@@ -58,11 +58,11 @@ impl<'a> Analysis<'a> {
     pub fn of(
         experiment: &'a Experiment,
         history: &History,
-        pooled: Option<&Pooled>,
+        fits: Option<&Fits>,
         segment: &Segment,
         now: Timestamp,
     ) -> Result<Self> {
-        match history.segments.as_deref().zip(pooled) {
+        match history.segments.as_deref().zip(fits.map(|fits| fits.of(segment))) {
             Some((segments, pooled)) => {
                 Ok(Self::pooled(experiment, &history.timeline, segments, pooled, segment, now))
             }
@@ -90,7 +90,7 @@ impl<'a> Analysis<'a> {
         now: Timestamp,
     ) -> Self {
         let node = segments.find(segment);
-        let group = node.filter(|&node| pooled.is_group(node));
+        let group = pooled.group(segment.as_bytes());
         let timeline = match node {
             Some(0) => whole.clone(),
             Some(node) => segments.timeline(&segments.subtree(node), whole),
@@ -104,7 +104,8 @@ impl<'a> Analysis<'a> {
             let standing = match (group, node) {
                 (Some(group), _) => tree.standing(group),
                 (None, Some(node)) => {
-                    pooled.own_standing(layer, segments, node, &pooled.levels(layer, whole))
+                    let scales = pooled.scales(layer, experiment, whole);
+                    pooled.own_standing(layer, &segments.nodes[node], &scales)
                 }
                 (None, None) => tree.fresh_child(pooled.above(tree, segment)),
             };
@@ -119,13 +120,12 @@ impl<'a> Analysis<'a> {
         };
 
         let rates = estimates(&pooled.rates);
-        let levels = pooled.levels(&pooled.scores, whole);
         let present = Posterior {
             scores: beliefs(&pooled.scores, &estimates(&pooled.scores)),
             shared_variances: rates.iter().map(|estimate| estimate.shared_variance).collect(),
             rates: beliefs(&pooled.rates, &rates),
-            levels: whole.periods.iter().map(|period| levels[&period.number].1).collect(),
-            market: pooled.market(),
+            levels: pooled.levels(&pooled.scores, whole),
+            market: pooled.layout.market,
             positions: positions.clone(),
         };
         let live = experiment.variants.live().len();
@@ -146,11 +146,12 @@ impl<'a> Analysis<'a> {
             Some(group) => {
                 let (layer, survey) =
                     (&pooled.scores, pooled.scores.tree.survey(group, SURVEY_SIZE));
-                let ledger = |(leaf, standing, weight)| {
+                let ledger = |(leaf, standing, weight): (usize, _, _)| {
                     let of = |column| layer.tree.estimate(standing, column);
                     let scores: Vec<Beta> =
                         variants().map(|v| layer.belief(pooled.estimate(layer, v, of))).collect();
-                    let timeline = segments.timeline(&[pooled.segment_of(leaf)], whole);
+                    let timeline =
+                        segments.timeline(&[pooled.layout.segments[leaf] as usize], whole);
                     Ledger::new(experiment, &timeline, &present, &scores, weight)
                 };
                 survey.leaves().map(ledger).collect()
@@ -185,7 +186,7 @@ impl<'a> Analysis<'a> {
         };
         Summary {
             variants: variants.live().iter().enumerate().map(prospect).collect(),
-            regret: self.regret_totals().0,
+            regret: self.expected_regret(),
             verdict: self.verdict(),
             exposures: total.exposures,
             conversions: total.conversions,

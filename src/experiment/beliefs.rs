@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rand::{Rng, RngExt};
 
 use super::{
-    Error, Experiment, Lens, Mode, Pooled, Posterior, Reason, Result, Segment, State, Timeline,
+    Error, Experiment, Fits, Lens, Mode, Posterior, Reason, Result, Segment, State, Timeline,
     Timestamp, limits, require,
 };
 use crate::stats::thompson::{self, Arm};
@@ -91,20 +91,20 @@ pub struct Beliefs {
     pub experiment: Arc<Experiment>,
     /// One for each live variant, in order.
     arms: Vec<Arm>,
-    pub pooled: Option<Arc<Pooled>>,
+    pub fits: Option<Fits>,
 }
 
 impl Beliefs {
     pub fn new(
         experiment: Arc<Experiment>,
         timeline: &Timeline,
-        pooled: Option<Arc<Pooled>>,
+        fits: Option<Fits>,
         now: Timestamp,
     ) -> Self {
         let scores = Posterior::fit(&experiment, timeline, Lens::Present(now)).scores;
         let arms =
             scores.into_iter().take(experiment.variants.live().len()).map(Arm::from).collect();
-        Self { experiment, arms, pooled }
+        Self { experiment, arms, fits }
     }
 
     /// The position of the variant to show to a new visitor.
@@ -116,11 +116,11 @@ impl Beliefs {
             return positions[rng.random_range(..positions.len())];
         }
         let (direction, exploration) = (settings.goal.direction(), settings.exploration);
-        positions[match &self.pooled {
-            Some(pooled) => {
-                let scores = pooled.scores(segment, positions.iter().map(|&k| &variants[k]));
-                let arms: smallvec::SmallVec<[Arm; 8]> = scores.map(Arm::from).collect();
-                thompson::pick(&arms, direction, exploration, rng)
+        positions[match &self.fits {
+            Some(fits) => {
+                let scores =
+                    fits.of(segment).scores(segment, positions.iter().map(|&k| &variants[k]));
+                thompson::pick(scores.map(Arm::from), direction, exploration, rng)
             }
             None if positions.len() == self.arms.len() => {
                 thompson::pick(&self.arms, direction, exploration, rng)

@@ -10,6 +10,9 @@ const MOST_PERIODS: usize = 256;
 const SPARE_CELLS: usize = 500_000;
 const CELLS_PER_PAIR: usize = 5;
 
+/// As many segments as a core's nearest caches hold.
+const WARMED: usize = 128;
+
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct History {
     /// The sum over all segments.
@@ -29,6 +32,15 @@ impl History {
         }
         if self.timeline.periods.len() > MOST_PERIODS || self.fullness() > 1.0 {
             while self.fold_a_quarter() && self.fullness() > 0.8 {}
+        }
+    }
+
+    pub fn add_all(&mut self, counts: &[&Count]) {
+        for counts in counts.chunks(WARMED) {
+            if let Some(segments) = &self.segments {
+                segments.warm(counts.iter().map(|count| &count.segment));
+            }
+            counts.iter().for_each(|count| self.add(count));
         }
     }
 

@@ -76,8 +76,15 @@ pub struct VariantNo(pub u32);
 ///
 /// Each part is held as its bytes and a closing 0xFF, which UTF-8 never uses, so an ancestor's
 /// bytes are a prefix of its descendants'.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Segment(SmallVec<[u8; 30]>);
+#[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Segment(SmallVec<[u8; 32]>);
+
+/// The derived one would copy byte by byte.
+impl Clone for Segment {
+    fn clone(&self) -> Self {
+        Self(SmallVec::from_slice(&self.0))
+    }
+}
 
 impl Serialize for Segment {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
@@ -131,14 +138,13 @@ impl Segment {
         ends.map(|end| &self.0[..end])
     }
 
+    /// The bytes of the path that has only this one's first part.
+    pub fn widest(&self) -> Option<&[u8]> {
+        self.0.split_inclusive(|&byte| byte == Self::END).next()
+    }
+
     pub fn parent(&self) -> Option<Self> {
         self.lineage().nth(1).map(|bytes| Self(bytes.into()))
-    }
-}
-
-impl std::borrow::Borrow<[u8]> for Segment {
-    fn borrow(&self) -> &[u8] {
-        &self.0
     }
 }
 

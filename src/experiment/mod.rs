@@ -2,11 +2,13 @@
 
 mod analysis;
 mod beliefs;
+mod census;
 mod compare;
 mod decision;
 mod definition;
 mod error;
 mod file;
+mod fits;
 mod fold;
 mod history;
 mod ids;
@@ -28,6 +30,7 @@ mod verdict;
 
 pub use analysis::{Analysis, Moment, Summary};
 pub use beliefs::{Beliefs, Offer, Route, Visit};
+pub use census::Census;
 pub use compare::{Comparison, Counts, compare};
 pub use decision::{
     Admission, Assignment, CLOCK_SKEW, Claim, Conversion, Decision, Exposure, Outcome, Reason,
@@ -36,17 +39,18 @@ pub use decision::{
 pub use definition::{Draft, Experiment};
 pub use error::{Error, Result, require};
 pub use file::TomlFile;
+pub use fits::{Fits, NEW_SHARE, Outgrown};
 pub use history::History;
 pub use ids::{Id, Segment, Uid, VariantNo, check_length};
 pub use import::ImportRow;
 pub use lifecycle::{Review, State};
 pub use period_clock::PeriodClock;
-pub use pooled::{Census, Pooled};
+pub use pooled::Pooled;
 pub use posterior::{Lens, Posterior};
 pub use regret::{Regret, log_spaced};
 pub use report::{Report, VariantReport};
 pub use segment_list::{SegmentOrder, SegmentSummary};
-pub use segments::{SegmentIndex, Segments};
+pub use segments::Segments;
 pub use settings::{BrowserAccess, Goal, GoalKind, Mode, Settings};
 pub use time::{Span, Timestamp};
 pub use timeline::{Count, Period, Tally, Timeline};

@@ -9,9 +9,9 @@ use rand_distr::StandardNormal;
 use rustc_hash::FxHashMap;
 
 use super::{Analysis, Experiment, Lens, Posterior, Timeline, VariantNo};
-use crate::stats::regret::{self, Loss, Stretch};
+use crate::stats::Beta;
+use crate::stats::regret::{self, Draw, Loss, Stretch};
 use crate::stats::value::Market;
-use crate::stats::{Beta, Contest};
 
 /// What was lost against always showing the best variant then live, in the goal's unit.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -100,12 +100,11 @@ impl Analysis<'_> {
         by_period
     }
 
-    /// [`Regret::expected`] and [`Regret::debiased`].
-    pub fn regret_totals(&self) -> (f64, f64) {
-        totals(&self.losses(&self.ledgers()))
+    pub(super) fn expected_regret(&self) -> f64 {
+        total(&self.losses(&self.ledgers()), |loss| loss.expected)
     }
 
-    pub(super) fn regret(&self, contest: &Contest) -> Regret {
+    pub fn regret(&self) -> Regret {
         let (ledgers, exposures) = (self.ledgers(), self.timeline.total().exposures);
         let losses = self.losses(&ledgers);
         let accumulate = |of: fn(&Loss) -> f64| {
@@ -122,25 +121,28 @@ impl Analysis<'_> {
         let (low, high) = self.regret_interval(&ledgers);
         Regret {
             expected,
-            debiased: totals(&losses).1,
+            debiased: (expected - total(&losses, |loss| loss.curse)).max(0.0),
             low: low.min(expected),
             high: high.max(expected),
             even_split,
             per_log_exposure: if exposures > 1 { expected / (exposures as f64).ln() } else { 0.0 },
-            lai_robbins_rate: self.lai_robbins_rate(contest).filter(|_| ledgers.len() == 1),
+            lai_robbins_rate: self.lai_robbins_rate().filter(|_| ledgers.len() == 1),
             curve,
             even_split_curve,
         }
     }
 
     /// The central 95% of the regret in worlds drawn from the beliefs, with a fixed seed.
+    ///
+    /// No two variants are equal in those worlds, so the low end is taken against the leader.
+    /// Pooled beliefs have learned how alike variants are, and need no such allowance.
     fn regret_interval(&self, ledgers: &[Ledger]) -> (f64, f64) {
         let (direction, rng) =
             (self.experiment.settings.goal.direction(), &mut SmallRng::seed_from_u64(0));
         let variants: usize = ledgers.iter().map(|ledger| ledger.beliefs.len()).sum();
         let count = (200_000 / variants.max(1)).clamp(200, 2_000);
         // Segments share their parents' errors, so each world starts from one for every variant.
-        let mut totals = vec![0.0; count];
+        let (mut lows, mut highs) = (vec![0.0; count], vec![0.0; count]);
         let shared: Vec<Vec<f64>> = (0..if ledgers.len() > 1 { count } else { 0 })
             .map(|_| {
                 let error = |score: &Beta| {
@@ -151,16 +153,19 @@ impl Analysis<'_> {
             .collect();
         for Ledger { beliefs, stretches, weight, .. } in ledgers {
             let draws = regret::draws(stretches, beliefs, &shared, direction, count, rng);
-            totals
-                .iter_mut()
-                .zip(draws)
-                .for_each(|(total, draw)| *total += weight * self.unit() * draw);
+            for (world, Draw { against_best, against_leader }) in draws.into_iter().enumerate() {
+                let low = if self.is_segmented() { against_best } else { against_leader };
+                lows[world] += weight * self.unit() * low;
+                highs[world] += weight * self.unit() * against_best;
+            }
         }
-        totals.sort_by(f64::total_cmp);
-        (totals[count / 40], totals[count - 1 - count / 40])
+        lows.sort_by(f64::total_cmp);
+        highs.sort_by(f64::total_cmp);
+        (lows[count / 40], highs[count - 1 - count / 40])
     }
 
-    fn lai_robbins_rate(&self, contest: &Contest) -> Option<f64> {
+    fn lai_robbins_rate(&self) -> Option<f64> {
+        let contest = self.contest();
         let leader = contest.win_probability.iter().position(|&probability| probability >= 0.95)?;
         let live = &self.present.scores[..contest.win_probability.len()];
         let means: Vec<f64> = live.iter().map(|score| score.mean() * self.unit()).collect();
@@ -169,10 +174,8 @@ impl Analysis<'_> {
     }
 }
 
-fn totals(losses: &[Loss]) -> (f64, f64) {
-    let total = |of: fn(&Loss) -> f64| losses.iter().map(of).fold(0.0, |sum, term| sum + term);
-    let expected = total(|loss| loss.expected);
-    (expected, (expected - total(|loss| loss.curse)).max(0.0))
+fn total(losses: &[Loss], of: fn(&Loss) -> f64) -> f64 {
+    losses.iter().map(of).fold(0.0, |sum, term| sum + term)
 }
 
 /// Five points to each power of ten, and `last`.

@@ -47,10 +47,9 @@ pub struct VariantReport {
 
 impl Analysis<'_> {
     pub fn report(&self) -> Report {
-        let contest = self.contest();
         Report {
-            variants: self.variants(&contest),
-            regret: self.regret(&contest),
+            variants: self.variants(&self.contest()),
+            regret: self.regret(),
             verdict: self.verdict(),
         }
     }

@@ -1,6 +1,6 @@
 //! Listing an experiment's segments, the busiest or the most distinctive first.
 
-use super::{Experiment, Id, Pooled, Segment, Segments};
+use super::{Experiment, Fits, Id, Segment, Segments};
 use crate::stats::pooling::Standing;
 use crate::stats::{Beta, Contest};
 
@@ -23,7 +23,7 @@ pub struct SegmentSummary {
     pub differs_probability: f64,
 }
 
-impl Pooled {
+impl Fits {
     /// The segments below `top`, at any depth, in `order`. Only the first `count` are sorted and kept.
     pub fn rank(
         &self,
@@ -82,16 +82,16 @@ impl Pooled {
         node: usize,
     ) -> (Vec<Beta>, usize) {
         let variants = || experiment.variants.live().iter().map(|&k| &experiment.variants[k]);
-        let (layer, tree) = (&self.scores, &self.scores.tree);
+        let path = &segments.nodes[node].path;
+        let pooled = self.of(path);
+        let (layer, tree) = (&pooled.scores, &pooled.scores.tree);
         let beliefs = |standing: Standing| -> Vec<Beta> {
             let of = |column| tree.estimate(&standing, column);
-            variants().map(|variant| layer.belief(self.estimate(layer, variant, of))).collect()
+            variants().map(|variant| layer.belief(pooled.estimate(layer, variant, of))).collect()
         };
-        let (path, parent) = (&segments.nodes[node].path, segments.nodes[node].parent as usize);
-        let (own, above) = if self.is_group(node) {
-            (beliefs(tree.standing(node)), tree.standing(parent))
-        } else {
-            (self.scores(path, variants()).collect(), self.above(tree, path))
+        let (own, above) = match pooled.group(path.as_bytes()).zip(path.parent()) {
+            Some((group, parent)) => (beliefs(tree.standing(group)), pooled.above(tree, &parent)),
+            None => (pooled.scores(path, variants()).collect(), pooled.above(tree, path)),
         };
         (
             own,

@@ -1,8 +1,8 @@
 //! Counts by segment, in a tree that grows on first use.
 
-use std::sync::Arc;
+use std::hash::{BuildHasher, RandomState};
 
-use dashmap::DashMap;
+use hashbrown::HashTable;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -10,9 +10,6 @@ use super::{Segment, Tally, Timeline, VariantNo, limits};
 
 /// A conversion is news for a segment, and so are this many exposures without one.
 const NEWS: u8 = 8;
-
-/// Finds a segment's index. Choices read it while counts are being added.
-pub type SegmentIndex = Arc<DashMap<Segment, u32>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 struct Cell {
@@ -40,6 +37,10 @@ pub struct Node {
 }
 
 impl Node {
+    pub fn total(&self) -> Tally {
+        Tally::of(self.conversions, self.exposures)
+    }
+
     /// Its own counts, by variant and period number.
     pub fn tallies(&self) -> impl Iterator<Item = (VariantNo, u32, Tally)> {
         self.cells.iter().enumerate().map(|(i, cell)| {
@@ -53,7 +54,7 @@ impl Node {
         let found = self.cells.binary_search_by_key(&(variant, period), |c| (c.variant, c.period));
         let index = found.unwrap_or_else(|index| {
             if self.cells.len() == self.cells.capacity() {
-                self.cells.reserve_exact(2.max(self.cells.len() / 4));
+                self.cells.reserve_exact(4.max(self.cells.len() / 4));
             }
             self.cells.insert(index, Cell { variant, period, exposures: 0, conversions: 0 });
             if !self.values.is_empty() {
@@ -82,7 +83,9 @@ impl Node {
 #[serde(from = "Vec<Node>")]
 pub struct Segments {
     pub nodes: Vec<Node>,
-    pub index: SegmentIndex,
+    /// The index of each node, by the hash of its path.
+    index: HashTable<u32>,
+    hasher: RandomState,
     pub(super) cells: usize,
     /// Distinct pairs of segment and variant.
     pub(super) pairs: usize,
@@ -97,10 +100,9 @@ impl Serialize for Segments {
 
 impl From<Vec<Node>> for Segments {
     fn from(nodes: Vec<Node>) -> Self {
-        let mut index = DashMap::with_capacity(nodes.len());
-        index.extend(nodes.iter().zip(0..).map(|(node, i)| (node.path.clone(), i)));
-        let index = Arc::new(index);
-        let mut segments = Self { nodes, index, cells: 0, pairs: 0, changed: Vec::new() };
+        let (index, hasher) = (HashTable::with_capacity(nodes.len()), RandomState::new());
+        let mut segments = Self { nodes, index, hasher, cells: 0, pairs: 0, changed: Vec::new() };
+        (0..segments.nodes.len()).for_each(|index| segments.enter(index));
         segments.measure();
         segments
     }
@@ -119,19 +121,26 @@ impl Segments {
     }
 
     pub fn find(&self, segment: &Segment) -> Option<usize> {
-        self.index.get(segment).map(|index| *index as usize)
+        let is_it = |&index: &u32| self.nodes[index as usize].path == *segment;
+        self.index.find(self.hasher.hash_one(segment), is_it).map(|&index| index as usize)
+    }
+
+    fn enter(&mut self, index: usize) {
+        let hash = |&index: &u32| self.hasher.hash_one(&self.nodes[index as usize].path);
+        self.index.insert_unique(hash(&(index as u32)), index as u32, hash);
     }
 
     /// Reads what adding to these segments will touch. In a large tree each read misses the cache,
-    /// and in a tight loop the processor waits for many at once.
-    pub fn warm<'a>(&self, segments: impl Iterator<Item = &'a Segment>) {
-        let found: Vec<usize> = segments.filter_map(|segment| self.find(segment)).collect();
-        let touch = |node: &Node| {
-            let ends =
-                [node.cells.first(), node.cells.get(node.cells.len() / 2), node.cells.last()];
-            ends.into_iter().flatten().fold(node.exposures, |sum, cell| sum ^ cell.exposures)
-        };
-        std::hint::black_box(found.iter().fold(0, |sum, &index| sum ^ touch(&self.nodes[index])));
+    /// and in a short loop the processor waits for many at once.
+    pub(super) fn warm<'a>(&self, segments: impl Iterator<Item = &'a Segment>) {
+        let hashes: Vec<u64> = segments.map(|segment| self.hasher.hash_one(segment)).collect();
+        let likely = hashes.iter().filter_map(|&hash| self.index.iter_hash(hash).next());
+        let nodes: Vec<&Node> = likely.map(|&index| &self.nodes[index as usize]).collect();
+        let read =
+            |node: &&Node| node.path.as_bytes().len() ^ node.cells.len() ^ node.news as usize;
+        std::hint::black_box(nodes.iter().map(read).fold(0, |sum, term| sum ^ term));
+        let cells = nodes.iter().flat_map(|node| node.cells.iter().step_by(2));
+        std::hint::black_box(cells.fold(0, |sum, cell| sum ^ cell.exposures));
     }
 
     /// The segment's index. Past the limit no node is made, and its nearest ancestor stands in.
@@ -146,7 +155,7 @@ impl Segments {
         }
         self.nodes[parent].children += 1;
         self.nodes.push(Node { path: segment.clone(), parent: parent as u32, ..Node::default() });
-        self.index.insert(segment.clone(), index as u32);
+        self.enter(index);
         index
     }
 
@@ -183,15 +192,18 @@ impl Segments {
 
     /// Moves each cell to the period that `place` gives it, or drops it.
     pub(super) fn rearrange(&mut self, place: impl Fn(VariantNo, u32) -> Option<u32>) {
+        let mut tallies = Vec::new();
         for node in &mut self.nodes {
             if node.cells.iter().any(|cell| place(cell.variant, cell.period) != Some(cell.period)) {
-                let tallies: Vec<_> = node.tallies().collect();
-                (node.cells, node.values) = (Vec::new(), Vec::new());
-                for (variant, period, tally) in tallies {
+                tallies.extend(node.tallies());
+                node.cells.clear();
+                node.values = Vec::new();
+                for (variant, period, tally) in tallies.drain(..) {
                     if let Some(period) = place(variant, period) {
                         node.add(variant, period, tally);
                     }
                 }
+                node.cells.shrink_to(2 * node.cells.len());
             }
         }
         self.measure();

@@ -1,5 +1,6 @@
 //! Counts by period and variant.
 
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Segment, Span, Timestamp, VariantNo};
@@ -129,6 +130,12 @@ impl Timeline {
 
     pub fn tallies(&self) -> impl Iterator<Item = &(VariantNo, Tally)> {
         self.periods.iter().flat_map(|period| &period.tallies)
+    }
+
+    pub(super) fn by_variant(&self) -> FxHashMap<VariantNo, Tally> {
+        let mut totals = FxHashMap::<_, Tally>::default();
+        self.tallies().for_each(|&(variant, tally)| *totals.entry(variant).or_default() += tally);
+        totals
     }
 
     /// The next moment after `now` at which a period's windows have all closed.

@@ -10,7 +10,7 @@ use super::baseline::{Baseline, Rule};
 use super::policy::{Banditd, Policy};
 use super::world::World;
 use super::{Policies, Results, Scenario};
-use crate::experiment::{Result, Segment, Span, Timestamp};
+use crate::experiment::{Regret, Result, Segment, Span, Timestamp};
 
 const DAY: f64 = Span::days(1).0 as f64;
 
@@ -27,8 +27,7 @@ pub(super) struct Run {
     pub curve: Vec<f64>,
     /// When the verdict said stop: the visitors judged, and the relative loss really suffered.
     pub stop: Option<(u64, f64)>,
-    /// Its `expected` and its `debiased`.
-    pub reported_regret: Option<(f64, f64)>,
+    pub reported_regret: Option<Regret>,
     pub coverage: Option<f64>,
 }
 
@@ -62,7 +61,7 @@ impl Scenario {
         let mut policy = Banditd::new(&world, self.start())?;
         let (mut banditd, visitors) = world.play(&mut policy, self.visitors(), seed)?;
         let end = self.start() + Span((self.day_of(visitors) * DAY) as i64);
-        banditd.reported_regret = Some(policy.analysis(&Segment::default(), end)?.regret_totals());
+        banditd.reported_regret = Some(policy.analysis(&Segment::default(), end)?.regret());
         banditd.coverage = self.segments.map(|_| world.coverage(&policy, end)).transpose()?;
         let baseline = |rule| Ok(world.play(&mut Baseline::new(rule, &world), visitors, seed)?.0);
         Ok(Policies {

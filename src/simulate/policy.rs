@@ -53,7 +53,7 @@ impl<'a> Banditd<'a> {
         Analysis::of(
             &self.beliefs.experiment,
             &self.history,
-            self.beliefs.pooled.as_deref(),
+            self.beliefs.fits.as_ref(),
             segment,
             now,
         )
@@ -73,13 +73,8 @@ impl Policy for Banditd<'_> {
 
     fn refresh(&mut self, now: Timestamp) -> Result<()> {
         let (experiment, timeline) = (self.beliefs.experiment.clone(), &self.history.timeline);
-        let census = self
-            .history
-            .segments
-            .as_ref()
-            .map(|segments| Census::take(&experiment, timeline, segments, now));
-        self.beliefs =
-            Beliefs::new(experiment, timeline, census.map(|census| Arc::new(census.fit())), now);
+        let fits = Census::take(&experiment, &self.history, now).map(|census| census.fit().into());
+        self.beliefs = Beliefs::new(experiment, timeline, fits, now);
         if let Some(review) = self.beliefs.experiment.review(now) {
             let verdict = self.analysis(&Segment::default(), review.as_of)?.verdict();
             Arc::make_mut(&mut self.beliefs.experiment).act_on(review, &verdict);

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::player::Run;
+use crate::experiment::Regret;
 
 /// One value for each policy.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -49,6 +50,9 @@ pub struct Score {
     /// The same without the winner's curse, which the server reports beside it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub debiased_regret: Option<f64>,
+    /// The share of runs in which its 95% interval would hold the true regret.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub regret_coverage: Option<f64>,
     /// The share of pages' 95% intervals that hold the true rate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub coverage: Option<f64>,
@@ -86,20 +90,25 @@ impl Results {
             let runs = || runs.iter().map(policy);
             let count = runs().count() as f64;
             let curve = |i: usize| runs().map(|run| run.curve[i]).sum::<f64>() / divisor;
-            let reported = |of: fn((f64, f64)) -> f64| {
-                runs().map(|run| Some(of(run.reported_regret?) / divisor)).sum()
+            let reported = |of: fn(&Regret) -> f64| {
+                runs().map(|run| Some(of(run.reported_regret.as_ref()?) / divisor)).sum()
+            };
+            let is_covered = |run: &Run| {
+                let Regret { low, high, .. } = run.reported_regret.as_ref()?;
+                Some(f64::from((*low..=*high).contains(&run.regret)))
+            };
+            let mean = |of: &dyn Fn(&Run) -> Option<f64>| {
+                runs().map(of).sum::<Option<f64>>().map(|sum| sum / count)
             };
             Score {
                 regret: runs().map(|run| run.regret).sum::<f64>() / divisor,
                 conversions: runs().map(|run| run.conversions as f64).sum::<f64>() / divisor,
                 confident_share: runs().filter(|run| run.confident).count() as f64 / count,
                 worst_regret: runs().map(|run| run.regret).fold(0.0, f64::max),
-                reported_regret: reported(|regret| regret.0),
-                debiased_regret: reported(|regret| regret.1),
-                coverage: runs()
-                    .map(|run| run.coverage)
-                    .sum::<Option<f64>>()
-                    .map(|sum| sum / count),
+                reported_regret: reported(|regret| regret.expected),
+                debiased_regret: reported(|regret| regret.debiased),
+                regret_coverage: mean(&is_covered),
+                coverage: mean(&|run| run.coverage),
                 stops: Stops::of(runs().filter_map(|run| run.stop).collect(), runs().count()),
                 curve: milestones
                     .iter()

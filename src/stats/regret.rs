@@ -54,6 +54,16 @@ pub fn losses(stretches: &[Stretch], beliefs: &[Beta], direction: Direction) -> 
         .collect()
 }
 
+/// The total regret in one world that the beliefs allow.
+#[derive(Clone, Copy, Debug)]
+pub struct Draw {
+    /// Against the variants that are best in that world.
+    pub against_best: f64,
+    /// Against those that lead in the beliefs. It is never more, and it can be nothing, as the
+    /// truth is where variants are equal.
+    pub against_leader: f64,
+}
+
 /// The total regret in each of `count` worlds drawn from the beliefs. Where `shared` has a row for
 /// a world, that is the error in each log rate that these beliefs have in common with others.
 pub fn draws(
@@ -63,7 +73,7 @@ pub fn draws(
     direction: Direction,
     count: usize,
     rng: &mut impl Rng,
-) -> Vec<f64> {
+) -> Vec<Draw> {
     let mut by_offer: BTreeMap<&[usize], f64> = BTreeMap::new();
     let mut by_variant = vec![0.0; beliefs.len()];
     for stretch in stretches {
@@ -72,6 +82,10 @@ pub fn draws(
             by_variant[k] += exposures;
         }
     }
+    let lead = |(offer, n): (&&[usize], &f64)| {
+        (offer[direction.best(offer.iter().map(|&k| beliefs[k].mean()))], *n)
+    };
+    let leaders: Vec<(usize, f64)> = by_offer.iter().map(lead).collect();
     let arms: Vec<Arm> = beliefs.iter().map(|&belief| belief.into()).collect();
     let mut scores = Vec::with_capacity(arms.len());
     (0..count)
@@ -84,7 +98,11 @@ pub fn draws(
             let best = |offer: &[usize]| offer.iter().map(|&k| scores[k]).fold(f64::MIN, f64::max);
             let possible: f64 = by_offer.iter().map(|(offer, n)| n * best(offer)).sum();
             let earned: f64 = by_variant.iter().zip(&scores).map(|(n, score)| n * score).sum();
-            (possible - earned).max(0.0)
+            let led: f64 = leaders.iter().map(|&(k, n)| n * scores[k]).sum();
+            Draw {
+                against_best: (possible - earned).max(0.0),
+                against_leader: (led - earned).max(0.0),
+            }
         })
         .collect()
 }

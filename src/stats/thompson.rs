@@ -1,5 +1,7 @@
 //! Thompson sampling: draw once from each belief and take the best draw.
 
+use std::borrow::Borrow;
+
 use rand::{Rng, RngExt};
 use rand_distr::Distribution;
 
@@ -29,14 +31,15 @@ impl Arm {
 ///
 /// Each arm is drawn with probability `exploration` and otherwise stands at its mean (ε-TS: Jin,
 /// Yang, Xiao and Xu, "Thompson sampling with less exploration is fast and optimal", 2023).
-pub fn pick<'a>(
-    arms: impl IntoIterator<Item = &'a Arm>,
+pub fn pick(
+    arms: impl IntoIterator<Item = impl Borrow<Arm>>,
     direction: Direction,
     exploration: f64,
     rng: &mut impl Rng,
 ) -> usize {
     let (mut winner, mut best, mut ties) = (0, f64::MIN, 0);
     for (position, arm) in arms.into_iter().enumerate() {
+        let arm: &Arm = arm.borrow();
         let explore = exploration >= 1.0 || rng.random::<f64>() < exploration;
         let score = direction.sign() * if explore { arm.draw(rng) } else { arm.mean };
         if score > best {

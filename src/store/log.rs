@@ -2,7 +2,7 @@
 
 use std::collections::hash_map;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::{Deserialize, Serialize};
 
 use super::record::{body, damaged};
@@ -43,7 +43,8 @@ impl Entry {
 
 /// Encodes `events` with the counts that differ only in their tally and time added together.
 pub(super) fn encode_events(events: Vec<Event>) -> Result<Vec<u8>> {
-    let (mut kept, mut places) = (Vec::new(), FxHashMap::default());
+    let mut kept = Vec::with_capacity(events.len());
+    let mut places = FxHashMap::with_capacity_and_hasher(events.len(), FxBuildHasher);
     for event in events {
         if let Event::Counted(uid, count) = &event {
             match places.entry((*uid, count.period, count.variant, count.segment.clone())) {

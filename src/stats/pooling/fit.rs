@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use super::message::{Edge, Effect, Reading, Scatter, step_towards};
-use super::tree::{DEPTHS, Node, Pair, Tree};
+use super::tree::{DEPTHS, Held, Marginal, Node, Pair, Standing, Tree};
 use crate::stats::same_period::{self, Observation};
 
 /// The spreads that are expected of bases and lifts before there is anything to learn them from.
@@ -34,6 +34,8 @@ pub struct Table {
     pub priors: Vec<Option<(f64, f64)>>,
     /// Whether a trial succeeds at most once.
     pub binomial: bool,
+    /// Where the table is a part of a larger tree.
+    pub held: Option<Held>,
 }
 
 impl Table {
@@ -152,6 +154,12 @@ impl<'a> Fit<'a> {
             period_variances: vec![0.0; table.live.len()],
         };
         fit.lay_out();
+        if let Some(Held { root, scatters, period_variances, levels }) = table.held.clone() {
+            (fit.scatters, fit.period_variances, fit.levels) = (scatters, period_variances, levels);
+            for (pair, Marginal { effect, variance }) in fit.pairs.iter_mut().zip(root.variants) {
+                (pair.effect, pair.variance) = (effect, variance);
+            }
+        }
         fit
     }
 
@@ -225,7 +233,7 @@ impl<'a> Fit<'a> {
     /// converts. Returns the root mean square change of the log levels.
     fn update_levels(&mut self) -> f64 {
         let (table, variants) = (self.table, self.table.live.len());
-        if table.periods < 2 {
+        if table.periods < 2 || table.held.is_some() {
             return 0.0;
         }
         let mut observations: Vec<Observation> = (0..table.periods * variants)
@@ -293,6 +301,9 @@ impl<'a> Fit<'a> {
             let left = (1.0 - curvature / siblings[parent]).max(0.0);
             base_score.add(edge.base_slope(), curvature * left, curvature);
         }
+        if self.table.held.is_some() {
+            return 0.0;
+        }
         self.read_children(0);
         // Residuals mean nothing until the parents have been fitted once.
         if siblings[0] == 0.0 {
@@ -344,7 +355,7 @@ impl<'a> Fit<'a> {
 
     /// Renews every mean. Returns the root mean square of their steps, in standard deviations.
     fn sweep_down(&mut self) -> f64 {
-        let mut squares = self.solve_root();
+        let mut squares = if self.table.held.is_some() { 0.0 } else { self.solve_root() };
         for node in 1..self.nodes.len() {
             let (edge, scatter) = (self.edge(node), self.scatter(node));
             self.nodes[node].base = edge.base();
@@ -389,26 +400,26 @@ impl<'a> Fit<'a> {
     }
 
     fn into_tree(self) -> Tree {
+        let pair = |pair: &PairState| Pair {
+            variant: pair.variant,
+            mean: pair.effect.mean as f32,
+            lean: pair.effect.lean as f32,
+        };
         let nodes = self.nodes.iter().enumerate().map(|(index, node)| Node {
             parent: self.table.parents[index],
-            pairs: node.pairs.clone(),
+            pairs: self.pairs[span(&node.pairs)].iter().map(pair).collect(),
             base: node.base.mean as f32,
             base_lean: node.base.lean as f32,
             trials: self.table.cells_of(index).iter().map(|cell| cell.trials).sum(),
         });
-        let pairs = self.pairs.iter().map(|pair| Pair {
-            variant: pair.variant,
-            mean: pair.effect.mean as f32,
-            lean: pair.effect.lean as f32,
-        });
+        let root = (self.pairs[..self.table.live.len()].iter())
+            .map(|&PairState { effect, variance, .. }| Marginal { effect, variance });
         Tree {
             nodes: nodes.collect(),
-            pairs: pairs.collect(),
-            root_variances: self.pairs[..self.table.live.len()]
-                .iter()
-                .map(|p| p.variance)
-                .collect(),
-            root_base_variance: self.nodes[0].common_error,
+            root: match &self.table.held {
+                Some(held) => held.root.clone(),
+                None => Standing::root(root, self.nodes[0].common_error),
+            },
             period_variances: self.period_variances,
             scatters: self.scatters,
             levels: self.levels,

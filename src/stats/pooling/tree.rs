@@ -1,6 +1,6 @@
 //! The fitted tree, from which any node's posterior is read in a few operations per variant.
 
-use std::ops::Range;
+use smallvec::SmallVec;
 
 use super::message::{Edge, Effect, Reading, Scatter, step_towards};
 
@@ -10,7 +10,8 @@ pub(super) const DEPTHS: usize = 4;
 #[derive(Debug)]
 pub(super) struct Node {
     pub parent: u32,
-    pub pairs: Range<u32>,
+    /// Inline, which spares each choice a cache miss.
+    pub pairs: SmallVec<[Pair; 4]>,
     pub base: f32,
     pub base_lean: f32,
     pub trials: f32,
@@ -26,10 +27,8 @@ pub(super) struct Pair {
 #[derive(Debug)]
 pub struct Tree {
     pub(super) nodes: Vec<Node>,
-    pub(super) pairs: Vec<Pair>,
+    pub(super) root: Standing,
     pub(super) scatters: [Scatter; DEPTHS],
-    pub(super) root_variances: Vec<f64>,
-    pub(super) root_base_variance: f64,
     /// What each variant's log rate is unsure by because it seldom shared a period with the others.
     pub(super) period_variances: Vec<f64>,
     pub(super) binomial: bool,
@@ -37,10 +36,19 @@ pub struct Tree {
     pub levels: Vec<f64>,
 }
 
+/// What a fit of some groups takes from the fit of the whole tree, and does not learn anew.
+#[derive(Clone, Debug)]
+pub struct Held {
+    pub(super) root: Standing,
+    pub(super) scatters: [Scatter; DEPTHS],
+    pub(super) period_variances: Vec<f64>,
+    pub(super) levels: Vec<f64>,
+}
+
 /// The posterior of every variant's log rate at one node.
 #[derive(Clone, Debug)]
 pub struct Standing {
-    pub(super) variants: smallvec::SmallVec<[Marginal; 4]>,
+    pub(super) variants: SmallVec<[Marginal; 4]>,
     pub(super) depth: usize,
     base_lean: f64,
     base_variance: f64,
@@ -62,38 +70,50 @@ pub struct Estimate {
     pub shared_variance: f64,
 }
 
+impl Standing {
+    pub(super) fn root(variants: impl Iterator<Item = Marginal>, base_variance: f64) -> Self {
+        Self { variants: variants.collect(), depth: 0, base_lean: 0.0, base_variance }
+    }
+}
+
 impl Tree {
+    /// `levels` are those of the periods that the groups will be fitted over.
+    pub fn hold(&self, levels: Vec<f64>) -> Held {
+        let (root, period_variances) = (self.root.clone(), self.period_variances.clone());
+        Held { root, scatters: self.scatters, period_variances, levels }
+    }
+
     pub fn standing(&self, node: usize) -> Standing {
-        if node == 0 {
-            let variants =
-                (self.pairs.iter().zip(&self.root_variances)).map(|(pair, &variance)| Marginal {
-                    effect: Effect { mean: pair.mean.into(), lean: 0.0 },
-                    variance,
-                });
-            let base_variance = self.root_base_variance;
-            return Standing {
-                variants: variants.collect(),
-                depth: 0,
-                base_lean: 0.0,
-                base_variance,
-            };
+        let mut standing = Standing { variants: self.root.variants[..].into(), ..self.root };
+        self.descend_to(node, &mut standing);
+        standing
+    }
+
+    /// Takes the root's `standing` down to `node`.
+    fn descend_to(&self, node: usize, standing: &mut Standing) {
+        if node > 0 {
+            let Node { parent, pairs, base, base_lean, .. } = &self.nodes[node];
+            self.descend_to(*parent as usize, standing);
+            let seen = pairs.iter().map(|pair| {
+                (pair.variant as usize, Effect { mean: pair.mean.into(), lean: pair.lean.into() })
+            });
+            self.descend(
+                standing,
+                Effect { mean: (*base).into(), lean: (*base_lean).into() },
+                seen,
+            );
         }
-        let Node { parent, pairs, base, base_lean, .. } = &self.nodes[node];
-        let seen = self.pairs[pairs.start as usize..pairs.end as usize].iter().map(|pair| {
-            (pair.variant as usize, Effect { mean: pair.mean.into(), lean: pair.lean.into() })
-        });
-        let base = Effect { mean: (*base).into(), lean: (*base_lean).into() };
-        self.descend(self.standing(*parent as usize), base, seen)
     }
 
     /// The standing of a child of `parent` that has seen nothing yet.
-    pub fn fresh_child(&self, parent: Standing) -> Standing {
-        self.descend(parent, Effect { mean: 0.0, lean: 1.0 }, std::iter::empty())
+    pub fn fresh_child(&self, mut parent: Standing) -> Standing {
+        self.descend(&mut parent, Effect { mean: 0.0, lean: 1.0 }, std::iter::empty());
+        parent
     }
 
     /// The standing of a leaf under `parent` with these `(variant, successes, trials)`, ordered by
     /// variant, the rest of the tree held as it is. The trials are already weighted by level.
-    pub fn leaf(&self, parent: Standing, counts: &[(usize, f64, f64)]) -> Standing {
+    pub fn leaf(&self, mut parent: Standing, counts: &[(usize, f64, f64)]) -> Standing {
         let scatter = self.scatter_below(&parent);
         let above = |variant: usize| parent.variants[variant].effect.mean;
         let mut base = Effect { mean: 0.0, lean: 1.0 };
@@ -120,16 +140,17 @@ impl Tree {
                 break;
             }
         }
-        self.descend(parent, base, counts.iter().map(|count| count.0).zip(effects))
+        self.descend(&mut parent, base, counts.iter().map(|count| count.0).zip(effects));
+        parent
     }
 
     fn descend(
         &self,
-        mut standing: Standing,
+        standing: &mut Standing,
         base: Effect,
         seen: impl Iterator<Item = (usize, Effect)>,
-    ) -> Standing {
-        let scatter = self.scatter_below(&standing);
+    ) {
+        let scatter = self.scatter_below(standing);
         let mut seen = seen.peekable();
         for (variant, marginal) in standing.variants.iter_mut().enumerate() {
             let unseen = Effect { mean: marginal.effect.mean + base.mean, lean: 1.0 };
@@ -141,7 +162,6 @@ impl Tree {
         standing.base_lean = base.lean;
         standing.base_variance =
             scatter.base * base.lean + base.lean.powi(2) * standing.base_variance;
-        standing
     }
 
     pub(super) fn scatter_below(&self, standing: &Standing) -> Scatter {
