@@ -11,17 +11,16 @@ use super::{Period, Tally, Timeline, Timestamp, VariantNo};
 /// half-lives sharp.
 const SPAN_TO_AGE: f64 = 0.25;
 
+/// The new number of each period that is gone.
+pub(super) type Moves = FxHashMap<u32, u32>;
+
 impl Timeline {
     /// Folds until at most `target` periods are left, or as near as the newest and the undated
-    /// period, which stay as they are, allow. Returns the new number of each period that is gone.
-    pub(super) fn fold(&mut self, target: usize) -> FxHashMap<u32, u32> {
-        let mut totals: FxHashMap<VariantNo, f64> = FxHashMap::default();
-        for (variant, tally) in self.tallies() {
-            *totals.entry(*variant).or_default() += tally.exposures as f64;
-        }
+    /// period, which stay as they are, allow. Returns whether any is gone.
+    pub(super) fn fold(&mut self, target: usize, moves: &mut Moves) -> bool {
+        let (totals, before) = (self.by_variant(), self.periods.len());
         // The latest exposure serves as the present, so that the same counts always fold alike.
         let now = self.periods.iter().map(|period| period.last_exposure).max().unwrap_or_default();
-        let mut moves: FxHashMap<u32, u32> = FxHashMap::default();
         while self.periods.len() > target {
             let mut pairs: Vec<(f64, usize)> = (0..self.periods.len().saturating_sub(2))
                 .filter(|&i| self.periods[i].start != Period::UNDATED)
@@ -48,7 +47,7 @@ impl Timeline {
             }
             self.periods.retain(|period| !moves.contains_key(&period.number));
         }
-        moves
+        self.periods.len() < before
     }
 }
 
@@ -61,7 +60,7 @@ impl Period {
 }
 
 /// The squared bias, in standard errors and up to a constant, that joining `a` and `b` could cause.
-fn harm(a: &Period, b: &Period, totals: &FxHashMap<VariantNo, f64>, now: Timestamp) -> f64 {
+fn harm(a: &Period, b: &Period, totals: &FxHashMap<VariantNo, Tally>, now: Timestamp) -> f64 {
     let size = |tally: Tally| (tally.exposures as f64).max(1.0);
     let (total_a, total_b) = (a.total(), b.total());
     let (size_a, size_b) = (size(total_a), size(total_b));
@@ -72,9 +71,9 @@ fn harm(a: &Period, b: &Period, totals: &FxHashMap<VariantNo, f64>, now: Timesta
             *shifts.entry(*variant).or_default() += scale * tally.exposures as f64;
         }
     }
-    let shares: f64 = shifts.iter().map(|(k, shift)| shift * shift / totals[k].max(1.0)).sum();
+    let shares: f64 = shifts.iter().map(|(k, shift)| shift * shift / size(totals[k])).sum();
     // Shares can differ within segments, and levels can come to differ, where neither shows yet.
-    let shares = shares + 0.001 / totals.values().sum::<f64>().max(1.0);
+    let shares = shares + 0.001 / size(totals.values().copied().sum());
     let rate = |tally: Tally| (tally.conversions as f64 + 1.0) / size(tally);
     let levels = (rate(total_a) / rate(total_b)).ln().powi(2).min(4.0) + 0.02;
 

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::fold::Moves;
 use super::{Count, Experiment, Segment, Segments, Timeline, VariantNo};
 
 const MOST_PERIODS: usize = 256;
@@ -31,7 +32,7 @@ impl History {
             segments.add(&count.segment, count.variant, period, count.tally);
         }
         if self.timeline.periods.len() > MOST_PERIODS || self.fullness() > 1.0 {
-            while self.fold_a_quarter() && self.fullness() > 0.8 {}
+            self.fold();
         }
     }
 
@@ -50,13 +51,16 @@ impl History {
         self.segments.as_deref().map_or(0.0, fullness)
     }
 
-    /// Returns whether there was anything to fold.
-    fn fold_a_quarter(&mut self) -> bool {
-        let moves = self.timeline.fold(self.timeline.periods.len() * 3 / 4);
+    /// Folds a quarter of the periods, and again until the segments will have room to spare.
+    fn fold(&mut self) {
+        let (fullness, mut moves) = (self.fullness(), Moves::default());
+        let left = |moves: &Moves| self.segments.as_ref().map_or(0.0, |s| s.share_left(moves));
+        while self.timeline.fold(self.timeline.periods.len() * 3 / 4, &mut moves)
+            && fullness * left(&moves) > 0.8
+        {}
         if let Some(segments) = &mut self.segments {
             segments.rearrange(|_, period| Some(moves.get(&period).copied().unwrap_or(period)));
         }
-        !moves.is_empty()
     }
 
     /// Drops the counts of variants that `experiment` has had and no longer lists.
@@ -102,5 +106,29 @@ impl History {
             });
             (index, counts.collect())
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::experiment::{Tally, Timestamp};
+
+    #[test]
+    fn segments_keep_every_count_when_their_periods_are_folded() {
+        let pages: Vec<Segment> =
+            (0..5_000).map(|page| Segment::parse(&[page.to_string()]).unwrap()).collect();
+        let (mut history, tally) = (History::default(), Tally { value: 2.0, ..Tally::of(1, 3) });
+        for time in (0..150).map(Timestamp) {
+            for segment in pages.iter().cloned() {
+                history.add(&Count { period: time, time, variant: VariantNo(0), segment, tally });
+            }
+        }
+        assert!((0.4..=1.0).contains(&history.fullness()), "{}", history.fullness());
+        assert!(history.timeline.periods.len() < 150);
+        for (_, counts) in history.counts(1) {
+            let total: Tally = counts.iter().map(|count| count.tally).sum();
+            assert_eq!(total, Tally { value: 300.0, ..Tally::of(150, 450) });
+        }
     }
 }

@@ -3,13 +3,16 @@
 use std::hash::{BuildHasher, RandomState};
 
 use hashbrown::HashTable;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
+use super::fold::Moves;
 use super::{Segment, Tally, Timeline, VariantNo, limits};
 
 /// A conversion is news for a segment, and so are this many exposures without one.
 const NEWS: u8 = 8;
+/// What folding will save is judged from about this many segments.
+const SAMPLE: usize = 2_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 struct Cell {
@@ -188,6 +191,18 @@ impl Segments {
     pub fn take_changed(&mut self) -> Vec<u32> {
         self.changed.iter().for_each(|&index| self.nodes[index as usize].news = 0);
         std::mem::take(&mut self.changed)
+    }
+
+    /// About what share of the cells would be left after `moves`.
+    pub(super) fn share_left(&self, moves: &Moves) -> f64 {
+        let (mut before, mut after) = (1, 1);
+        for node in self.nodes.iter().step_by(self.nodes.len().div_ceil(SAMPLE)) {
+            let moved =
+                |cell: &Cell| (cell.variant, *moves.get(&cell.period).unwrap_or(&cell.period));
+            before += node.cells.len();
+            after += node.cells.iter().map(moved).collect::<FxHashSet<_>>().len();
+        }
+        after as f64 / before as f64
     }
 
     /// Moves each cell to the period that `place` gives it, or drops it.

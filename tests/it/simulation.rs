@@ -41,6 +41,14 @@ fn a_sale_crowns_no_false_winner() {
 }
 
 #[test]
+fn the_reported_interval_holds_the_regret_even_where_variants_are_equal() {
+    for name in ["steady", "sale-no-difference", "sale-worse-joins", "slump-best-joins"] {
+        let held = play(name, 40, |text| text).banditd.regret_coverage.unwrap();
+        assert!(held >= 0.75, "{name}: {held}");
+    }
+}
+
+#[test]
 fn a_value_goal_finds_the_variant_that_earns_most() {
     let Policies { banditd, even, .. } = play("revenue", 20, |text| text);
     assert!(banditd.regret <= 0.25 * even.regret);
