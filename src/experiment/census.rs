@@ -122,7 +122,7 @@ impl Census {
         let scores = self.values.map_or_else(|| rates.clone(), fit);
         let all_closed = || Layer { lens: Lens::Closed(self.layout.time), ..scores.clone() };
         let closed = self.closed.map_or_else(all_closed, fit);
-        Pooled { layout: self.layout, rates, scores, closed, fresh: Default::default() }
+        Pooled::new(self.layout, [rates, scores, closed])
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use dashmap::DashMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
+use smallvec::SmallVec;
 
 use super::census::Layout;
 use super::segments::Node;
@@ -55,6 +56,11 @@ impl Layer {
 /// The weight and the level of each period, by its number.
 pub(super) type Scales = FxHashMap<u32, (f64, f64)>;
 
+const FEW_VARIANTS: usize = 4;
+
+/// Each variant's mean and relative variance in one segment.
+type Scores = SmallVec<[[f32; 2]; FEW_VARIANTS]>;
+
 /// The trees that were fitted to one census.
 #[derive(Debug)]
 pub struct Pooled {
@@ -63,11 +69,30 @@ pub struct Pooled {
     /// What the goal ranks variants by, and the same from closed windows alone.
     pub(super) scores: Layer,
     pub(super) closed: Layer,
-    /// The scores of segments that have had visitors since the fit, by digest.
-    pub(super) fresh: DashMap<u64, Standing, FxBuildHasher>,
+    /// Scores by digest, which a choice gets in one lookup: those of segments that have had visitors
+    /// since the fit, and of all others where there are few variants.
+    ready: DashMap<u64, Scores, FxBuildHasher>,
 }
 
 impl Pooled {
+    pub(super) fn new(layout: Layout, [rates, scores, closed]: [Layer; 3]) -> Self {
+        let count = if layout.columns.len() <= FEW_VARIANTS { layout.leaves.len() } else { 0 };
+        let ready = DashMap::with_capacity_and_hasher(count, FxBuildHasher);
+        let pooled = Self { layout, rates, scores, closed, ready };
+        for (&digest, &leaf) in pooled.layout.leaves.iter().take(count) {
+            pooled.ready.insert(digest, pooled.pack(&pooled.scores.tree.standing(leaf as usize)));
+        }
+        pooled
+    }
+
+    fn pack(&self, standing: &Standing) -> Scores {
+        let columns = 0..self.layout.columns.len();
+        let estimates = columns.map(|column| self.scores.tree.estimate(standing, column));
+        estimates
+            .map(|estimate| [estimate.mean as f32, estimate.relative_variance as f32])
+            .collect()
+    }
+
     /// Whether it covers some groups only.
     pub fn is_part(&self) -> bool {
         self.layout.is_part
@@ -80,13 +105,17 @@ impl Pooled {
         variants: impl Iterator<Item = &'a Variant>,
     ) -> impl Iterator<Item = Beta> {
         let (tree, digest) = (&self.scores.tree, self.layout.digest(segment.as_bytes()));
-        let leaf = self.layout.leaves.get(&digest);
-        let standing = match (self.fresh.get(&digest), leaf) {
-            (Some(fresh), _) => fresh.clone(),
-            (None, Some(&leaf)) => tree.standing(leaf as usize),
-            (None, None) => tree.fresh_child(self.above(tree, segment)),
+        let scores = match self.ready.get(&digest) {
+            Some(ready) => Scores::from_slice(&ready),
+            None => self.pack(&match self.layout.leaves.get(&digest) {
+                Some(&leaf) => tree.standing(leaf as usize),
+                None => tree.fresh_child(self.above(tree, segment)),
+            }),
         };
-        let estimate = move |column| tree.estimate(&standing, column);
+        let estimate = move |column: usize| {
+            let [mean, relative_variance] = scores[column].map(f64::from);
+            Estimate { mean, relative_variance, shared_variance: 0.0 }
+        };
         variants
             .map(move |variant| self.scores.belief(self.estimate(&self.scores, variant, &estimate)))
     }
@@ -100,8 +129,8 @@ impl Pooled {
     ) {
         let scales = self.scales(&self.scores, experiment, timeline);
         for node in changed {
-            let standing = self.own_standing(&self.scores, node, &scales);
-            self.fresh.insert(self.layout.digest(node.path.as_bytes()), standing);
+            let scores = self.pack(&self.own_standing(&self.scores, node, &scales));
+            self.ready.insert(self.layout.digest(node.path.as_bytes()), scores);
         }
     }
 

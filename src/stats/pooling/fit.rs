@@ -400,14 +400,14 @@ impl<'a> Fit<'a> {
     }
 
     fn into_tree(self) -> Tree {
-        let pair = |pair: &PairState| Pair {
+        let pairs = self.pairs.iter().map(|pair| Pair {
             variant: pair.variant,
             mean: pair.effect.mean as f32,
             lean: pair.effect.lean as f32,
-        };
+        });
         let nodes = self.nodes.iter().enumerate().map(|(index, node)| Node {
             parent: self.table.parents[index],
-            pairs: self.pairs[span(&node.pairs)].iter().map(pair).collect(),
+            pairs: node.pairs.clone(),
             base: node.base.mean as f32,
             base_lean: node.base.lean as f32,
             trials: self.table.cells_of(index).iter().map(|cell| cell.trials).sum(),
@@ -416,6 +416,7 @@ impl<'a> Fit<'a> {
             .map(|&PairState { effect, variance, .. }| Marginal { effect, variance });
         Tree {
             nodes: nodes.collect(),
+            pairs: pairs.collect(),
             root: match &self.table.held {
                 Some(held) => held.root.clone(),
                 None => Standing::root(root, self.nodes[0].common_error),

@@ -1,5 +1,7 @@
 //! The fitted tree, from which any node's posterior is read in a few operations per variant.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
 use super::message::{Edge, Effect, Reading, Scatter, step_towards};
@@ -10,8 +12,7 @@ pub(super) const DEPTHS: usize = 4;
 #[derive(Debug)]
 pub(super) struct Node {
     pub parent: u32,
-    /// Inline, which spares each choice a cache miss.
-    pub pairs: SmallVec<[Pair; 4]>,
+    pub pairs: Range<u32>,
     pub base: f32,
     pub base_lean: f32,
     pub trials: f32,
@@ -27,6 +28,7 @@ pub(super) struct Pair {
 #[derive(Debug)]
 pub struct Tree {
     pub(super) nodes: Vec<Node>,
+    pub(super) pairs: Vec<Pair>,
     pub(super) root: Standing,
     pub(super) scatters: [Scatter; DEPTHS],
     /// What each variant's log rate is unsure by because it seldom shared a period with the others.
@@ -94,7 +96,7 @@ impl Tree {
         if node > 0 {
             let Node { parent, pairs, base, base_lean, .. } = &self.nodes[node];
             self.descend_to(*parent as usize, standing);
-            let seen = pairs.iter().map(|pair| {
+            let seen = self.pairs[pairs.start as usize..pairs.end as usize].iter().map(|pair| {
                 (pair.variant as usize, Effect { mean: pair.mean.into(), lean: pair.lean.into() })
             });
             self.descend(
