@@ -119,8 +119,12 @@ impl Follower {
 
 async fn pool(engine: Arc<Engine>, live: Arc<Live>) {
     let (fitted, clock) = (live.clone(), engine.clock.clone());
-    let cost = engine.compute(move || Ok(fitted.pool(clock.now()))).await.unwrap_or_default();
-    live.ledger.lock().pooling.finish(cost, engine.now());
+    let fit = move || {
+        fitted.pool(clock.now());
+        Ok(())
+    };
+    let _ = engine.compute(fit).await;
+    live.ledger.lock().pooling.chore.finish(engine.now());
     let _ = engine.follower.send(Mail::Tend(live.uid));
 }
 

@@ -87,7 +87,7 @@ impl Ledger {
             (false, false) => now + TRICKLE_WAITS,
         });
         if self.history.segments.is_some() {
-            self.pooling.counted(total, now);
+            self.pooling.counted(now);
         }
         self.want_review(now);
     }
@@ -137,7 +137,8 @@ impl Ledger {
 
     /// To be followed by [`Self::adopt`].
     pub fn census(&mut self, now: Timestamp) -> Option<Census> {
-        self.pooling.begin(&self.experiment, &self.history, self.holds_until(now), now)
+        let until = self.holds_until(now);
+        self.pooling.begin(&self.experiment, &mut self.history, until, now)
     }
 
     pub fn adopt(&mut self, pooled: Pooled, cost: Duration, now: Timestamp) {

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::ledger::Ledger;
+use super::pooling::Pooling;
 use crate::experiment::{
     Analysis, Beliefs, Experiment, Exposure, History, PeriodClock, Result, Segment, Summary, Tally,
     Timestamp, Uid, VariantNo,
@@ -97,10 +98,18 @@ impl Live {
         self.ledger.lock().total
     }
 
-    /// Fits what is due of the tree of segments, and returns how long that took. Counting goes on meanwhile.
-    pub(super) fn pool(&self, now: Timestamp) -> Duration {
+    /// Fits what is due of the tree of segments. Counting goes on meanwhile.
+    pub(super) fn pool(&self, now: Timestamp) {
+        self.pool_after(|_| (), now);
+    }
+
+    fn pool_after(&self, prepare: impl FnOnce(&mut Pooling), now: Timestamp) {
         let (_turn, began) = (self.pooling.lock(), Instant::now());
-        let census = self.ledger.lock().census(now);
+        let census = {
+            let mut ledger = self.ledger.lock();
+            prepare(&mut ledger.pooling);
+            ledger.census(now)
+        };
         if let Some(pooled) = census.map(|census| census.fit()) {
             let ledger = &mut self.ledger.lock();
             ledger.adopt(pooled, began.elapsed(), now);
@@ -110,15 +119,15 @@ impl Live {
             // A large fit works in more memory than its result takes, which the allocator would keep.
             mimalloc::collect(true);
         }
-        began.elapsed()
     }
 
     /// The ledger, with a fit of its segments that is current if that is quick to get.
     pub(super) fn pooled_ledger(&self, now: Timestamp) -> parking_lot::MutexGuard<'_, Ledger> {
         let mut ledger = self.ledger.lock();
         if ledger.history.segments.is_some() && ledger.pooling.cost < QUICK_FIT {
-            ledger.pooling.hurry(now);
-            parking_lot::MutexGuard::unlocked(&mut ledger, || self.pool(now));
+            parking_lot::MutexGuard::unlocked(&mut ledger, || {
+                self.pool_after(|pooling| pooling.hurry(now), now)
+            });
         }
         ledger
     }

@@ -1,47 +1,46 @@
-//! When an experiment's segments are fitted: all of them, the groups that have grown, or one by one.
+//! When an experiment's segments are fitted: all of them, the branches that changed, or one by one.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::chore::Chore;
-use crate::experiment::{
-    Census, Experiment, Fits, History, NEW_SHARE, Outgrown, Pooled, Span, Tally, Timestamp,
-};
+use crate::experiment::{Census, Experiment, Fits, History, Pooled, Span, Timestamp};
 
-/// How long after a count it looks for groups that have outgrown their fit.
-const LOOK_WITHIN: Span = Span::seconds(3);
-const LONGEST_REST: Span = Span::seconds(8);
+/// How long counts gather before they are fitted.
+const GATHER: Span = Span::seconds(3);
+/// A fit waits this many times as long as it will take. One that takes a second is then at most
+/// ten seconds behind.
+const REST: u32 = 8;
+/// The most that it waits where the root is outgrown.
+const URGENT_REST: Span = Span::seconds(5);
 
 #[derive(Debug, Default)]
 pub struct Pooling {
     pub chore: Chore,
     pub fits: Option<Fits>,
-    /// What the last fit of the whole tree took.
+    /// What the last fit of the whole tree took, and when the last fit of any kind ended.
     pub cost: Duration,
-    /// When the next is due. `None` while nothing has changed.
+    ended: Timestamp,
+    /// When the whole tree is next due. `None` while its fit is current.
     whole_due: Option<Timestamp>,
-    /// Whether anything has changed since its census, and until when that holds otherwise.
-    is_behind: bool,
+    /// Until when that fit is current, which any change puts in the past.
     holds_until: Option<Timestamp>,
-    counted: Tally,
+    /// Whether anything has changed since the last census of any kind.
+    has_news: bool,
     /// The segments that have changed since a census that is being fitted.
     overtaken: Option<Vec<u32>>,
 }
 
 impl Pooling {
-    /// The definition has changed, and with it perhaps the variants.
     pub fn redefined(&mut self, now: Timestamp) {
-        self.is_behind = true;
-        self.want_whole(now);
+        self.counted(now);
+        self.chore.want(now);
     }
 
-    pub fn counted(&mut self, total: Tally, now: Timestamp) {
-        let grew =
-            |of: fn(Tally) -> u64| of(total) as f64 * (1.0 - NEW_SHARE) > of(self.counted) as f64;
-        let is_urgent = grew(|tally| tally.exposures) || grew(|tally| tally.conversions);
-        self.is_behind = true;
-        self.want_whole(if is_urgent { now } else { self.at_leisure(now) });
-        self.chore.want(now + LOOK_WITHIN);
+    pub fn counted(&mut self, now: Timestamp) {
+        (self.has_news, self.holds_until) = (true, Some(Timestamp(i64::MIN)));
+        self.want_whole(self.at_leisure(now));
+        self.chore.want(now + GATHER);
     }
 
     fn want_whole(&mut self, time: Timestamp) {
@@ -54,10 +53,10 @@ impl Pooling {
         now + Span::from(self.cost * 50)
     }
 
-    /// Makes a fit of the whole tree due, unless the last one is current.
+    /// Has the whole tree fitted without a rest, unless its fit is current.
     pub fn hurry(&mut self, now: Timestamp) {
-        if self.is_behind || self.holds_until.is_some_and(|until| until <= now) {
-            self.want_whole(now);
+        if self.holds_until.is_some_and(|until| until <= now) {
+            (self.whole_due, self.ended) = (Some(now), Timestamp::default());
         }
     }
 
@@ -66,55 +65,68 @@ impl Pooling {
         self.overtaken.iter_mut().for_each(|overtaken| overtaken.extend(changed));
     }
 
-    /// What is to be fitted now, if anything, and then handed to [`Self::adopt`]. The counts hold
-    /// `until` that time if they do not change.
+    /// What is to be fitted now, if anything, and then handed to [`Self::adopt`]. A fit would be
+    /// current `until` that time if the counts did not change.
     pub fn begin(
         &mut self,
         experiment: &Experiment,
-        history: &History,
+        history: &mut History,
         until: Option<Timestamp>,
         now: Timestamp,
     ) -> Option<Census> {
-        let fits = self.fits.as_ref().filter(|_| self.whole_due.is_none_or(|due| now < due));
-        let census = match fits.map(|fits| (fits, fits.outgrown(experiment, history))) {
-            Some((_, Outgrown::Nothing)) => None,
-            Some((fits, Outgrown::Part(nodes))) => {
-                Census::take_part(experiment, history, &nodes, &fits.whole)
-            }
-            Some((_, Outgrown::Whole)) | None => {
-                (self.whole_due, self.is_behind, self.holds_until) = (None, false, until);
-                self.counted = history.timeline.total();
+        let segments = history.segments.as_deref_mut()?;
+        let is_due = self.whole_due.is_some_and(|due| due <= now);
+        if !(is_due || self.has_news) {
+            self.chore.want(self.whole_due);
+            return None;
+        }
+        let size = segments.nodes.len();
+        let held = (self.fits.as_ref())
+            .filter(|fits| !fits.is_outgrown(experiment, &history.timeline, now));
+        let part = (held.filter(|_| !is_due).map(|fits| (segments.touched(), &fits.whole)))
+            .filter(|(nodes, _)| nodes.len() <= size / 2);
+
+        let share = part.as_ref().map_or(1.0, |(nodes, _)| nodes.len() as f64 / size as f64);
+        let rest = Span::from(self.cost.mul_f64(share) * REST);
+        let rested = self.ended + if held.is_some() { rest } else { rest.min(URGENT_REST) };
+        if now < rested {
+            self.chore.want(rested.min(now + GATHER));
+            return None;
+        }
+        let census = match part {
+            Some((nodes, whole)) => Census::take_part(experiment, history, &nodes, whole),
+            None => {
+                segments.forget_touches();
+                (self.whole_due, self.holds_until) = (None, until);
                 Census::take(experiment, history, now)
             }
         };
+        (self.has_news, self.overtaken) = (false, Some(Vec::new()));
         self.chore.want(self.whole_due);
-        census.inspect(|_| self.overtaken = Some(Vec::new()))
+        census
     }
 
+    /// `began` is the time that [`Self::begin`] was given, and `cost` what has passed since.
     pub fn adopt(
         &mut self,
         pooled: Pooled,
         experiment: &Experiment,
         history: &History,
         cost: Duration,
-        now: Timestamp,
+        began: Timestamp,
     ) {
         match self.fits.as_mut().filter(|_| pooled.is_part()) {
             Some(fits) => fits.part = Some(Arc::new(pooled)),
             None => (self.fits, self.cost) = (Some(pooled.into()), cost),
         }
+        self.ended = began + Span::from(cost);
         let mut overtaken = self.overtaken.take().unwrap_or_default();
         overtaken.sort_unstable();
         overtaken.dedup();
         self.freshen(experiment, history, &overtaken);
         if let Some(until) = self.holds_until {
-            self.want_whole(until.max(self.at_leisure(now)));
+            self.want_whole(until.max(self.at_leisure(began)));
         }
-    }
-
-    /// Ends a turn of the chore that took `cost`.
-    pub fn finish(&mut self, cost: Duration, now: Timestamp) {
-        self.chore.finish(now + LONGEST_REST.min(Span::from(cost * 10)));
     }
 }
 

@@ -15,14 +15,14 @@ use crate::stats::Beta;
 use crate::stats::pooling::{Cell, Table};
 use crate::stats::value::Market;
 
-/// The nodes of the trees, and what each had counted.
+/// How the trees number segments, variants and periods.
 #[derive(Debug, Default)]
 pub(super) struct Layout {
     /// Paths are known by a secret 64-bit digest, which keeps the maps small enough for the cache.
     hasher: RandomState,
     /// The leaf that holds a segment's own visitors. A group with visitors of its own has one too.
     pub leaves: FxHashMap<u64, u32>,
-    pub groups: FxHashMap<u64, Counted>,
+    pub groups: FxHashMap<u64, u32>,
     /// The index in [`Segments`] that each node stands for.
     pub segments: Vec<u32>,
     pub columns: FxHashMap<VariantNo, Counted>,
@@ -52,7 +52,7 @@ pub struct Census {
 #[derive(Clone, Copy)]
 enum Scope<'a> {
     Whole(Timestamp),
-    /// The root and these whole groups, to be fitted with the rest as it is in this fit.
+    /// The root and these whole branches. The others have had no counts since this fit.
     Part(&'a [usize], &'a Pooled),
 }
 
@@ -62,7 +62,7 @@ impl Census {
         Self::of(experiment, history, Scope::Whole(now))
     }
 
-    /// A census of the `nodes` that [`super::Fits::outgrown`] has just named.
+    /// A census of the [touched](Segments::touched) `nodes`, where `whole` is not outgrown.
     pub fn take_part(
         experiment: &Experiment,
         history: &History,
@@ -94,8 +94,12 @@ impl Census {
                 timeline.periods.iter().map(|period| lens.weight(period, experiment)).collect();
             let mut table = layout.table(&nodes, &variants, &weights, measure);
             if let Scope::Part(_, whole) = scope {
-                let levels = whole.levels(in_whole(whole), timeline);
-                table.held = Some(in_whole(whole).tree.hold(levels));
+                let fitted = |period: &Period, weight: f64| {
+                    let then = whole.layout.periods.get(&period.number)?;
+                    Some((then.place, weight * period.total().exposures as f64))
+                };
+                let periods = timeline.periods.iter().zip(weights).map(|(p, w)| fitted(p, w));
+                table.hold(&in_whole(whole).tree, periods);
             }
             Layer { tree: table, measure, lens }
         };
@@ -150,7 +154,7 @@ impl Layout {
         self.hasher.hash_one(path)
     }
 
-    /// Gives each of `indexes` its nodes, in order. A part leaves out the root's own visitors.
+    /// Gives each of `indexes` its nodes, in order.
     fn number<'a>(
         &mut self,
         segments: &'a Segments,
@@ -164,12 +168,12 @@ impl Layout {
             let mut parent = groups.get(&segment.parent).copied().unwrap_or(0);
             let is_group = segment.children > 0;
             if is_group {
-                self.groups.insert(digest, Counted { place: twigs.len(), total: segment.total() });
+                self.groups.insert(digest, twigs.len() as u32);
                 twigs.push((parent, None));
                 parent = twigs.len() as u32 - 1;
                 groups.insert(index as u32, parent);
             }
-            if !is_group || (segment.tallies().next().is_some() && (index > 0 || !self.is_part)) {
+            if !is_group || segment.tallies().next().is_some() {
                 self.leaves.insert(digest, twigs.len() as u32);
                 twigs.push((parent, Some(segment)));
             }

@@ -54,7 +54,11 @@ impl History {
     /// Folds a quarter of the periods, and again until the segments will have room to spare.
     fn fold(&mut self) {
         let (fullness, mut moves) = (self.fullness(), Moves::default());
-        let left = |moves: &Moves| self.segments.as_ref().map_or(0.0, |s| s.share_left(moves));
+        let sample = self.segments.as_deref().map(Segments::sample).unwrap_or_default();
+        let draws = sample.iter().map(|&(_, draws)| draws).sum::<usize>().max(1) as f64;
+        let left = |moves: &Moves| {
+            sample.iter().map(|&(node, n)| n as f64 * node.share_left(moves) / draws).sum::<f64>()
+        };
         while self.timeline.fold(self.timeline.periods.len() * 3 / 4, &mut moves)
             && fullness * left(&moves) > 0.8
         {}
@@ -130,5 +134,20 @@ mod tests {
             let total: Tally = counts.iter().map(|count| count.tally).sum();
             assert_eq!(total, Tally { value: 300.0, ..Tally::of(150, 450) });
         }
+    }
+
+    #[test]
+    fn a_few_busy_segments_among_many_idle_ones_cost_no_more_periods_than_needed() {
+        let mut history = History::default();
+        let mut add = |page: u32, variant, time| {
+            let (segment, time) = (Segment::parse(&[page.to_string()]).unwrap(), Timestamp(time));
+            let (variant, tally) = (VariantNo(variant), Tally::EXPOSURE);
+            history.add(&Count { period: time, time, variant, segment, tally });
+        };
+        (0..50_000).for_each(|page| add(page, 0, 0));
+        for (time, page) in (1..200).flat_map(|time| (0..20).map(move |page| (time, page))) {
+            (0..200).for_each(|variant| add(page, variant, time));
+        }
+        assert!((100..200).contains(&history.timeline.periods.len()));
     }
 }

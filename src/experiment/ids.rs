@@ -138,8 +138,8 @@ impl Segment {
         ends.map(|end| &self.0[..end])
     }
 
-    /// The bytes of the path that has only this one's first part.
-    pub fn widest(&self) -> Option<&[u8]> {
+    /// The bytes of its first part, which names a branch of the tree.
+    pub fn branch(&self) -> Option<&[u8]> {
         self.0.split_inclusive(|&byte| byte == Self::END).next()
     }
 

@@ -39,7 +39,7 @@ pub use decision::{
 pub use definition::{Draft, Experiment};
 pub use error::{Error, Result, require};
 pub use file::TomlFile;
-pub use fits::{Fits, NEW_SHARE, Outgrown};
+pub use fits::Fits;
 pub use history::History;
 pub use ids::{Id, Segment, Uid, VariantNo, check_length};
 pub use import::ImportRow;

@@ -93,7 +93,7 @@ impl Pooled {
             .collect()
     }
 
-    /// Whether it covers some groups only.
+    /// Whether it covers some branches only.
     pub fn is_part(&self) -> bool {
         self.layout.is_part
     }
@@ -159,14 +159,20 @@ impl Pooled {
 
     /// The node of the segment with this path, if it had children at the time of the fit.
     pub(super) fn group(&self, path: &[u8]) -> Option<usize> {
-        self.layout.groups.get(&self.layout.digest(path)).map(|group| group.place)
+        self.layout.groups.get(&self.layout.digest(path)).map(|&node| node as usize)
+    }
+
+    /// The same, or else its leaf.
+    pub(super) fn node(&self, path: &[u8]) -> Option<usize> {
+        let Layout { groups, leaves, .. } = &self.layout;
+        let digest = self.layout.digest(path);
+        groups.get(&digest).or_else(|| leaves.get(&digest)).map(|&node| node as usize)
     }
 
     /// The standing just above a segment's own visitors: the segment's if it is a group, else its parent's.
     pub(super) fn above(&self, tree: &Tree, segment: &Segment) -> Standing {
         let fitted = segment.lineage().enumerate().find_map(|(steps, path)| {
-            let leaf = || self.layout.leaves.get(&self.layout.digest(path)).filter(|_| steps > 0);
-            Some((steps, self.group(path).or_else(|| Some(*leaf()? as usize))?))
+            Some((steps, if steps == 0 { self.group(path) } else { self.node(path) }?))
         });
         let (steps, node) = fitted.unwrap_or_default();
         (1..steps).fold(tree.standing(node), |standing, _| tree.fresh_child(standing))
@@ -195,9 +201,14 @@ impl Pooled {
         experiment: &Experiment,
         timeline: &Timeline,
     ) -> Scales {
-        (timeline.periods.iter().zip(self.levels(layer, timeline)))
-            .map(|(period, level)| (period.number, (layer.lens.weight(period, experiment), level)))
-            .collect()
+        let scale = |(period, level): (&Period, f64)| {
+            // A verdict does not rest on a level that is only a guess.
+            let is_guess = !self.layout.periods.contains_key(&period.number);
+            let is_left_out = is_guess && matches!(layer.lens, Lens::Closed(_));
+            let weight = if is_left_out { 0.0 } else { layer.lens.weight(period, experiment) };
+            (period.number, (weight, level))
+        };
+        timeline.periods.iter().zip(self.levels(layer, timeline)).map(scale).collect()
     }
 
     /// The standing of a segment's own visitors, from its counts as they are now.

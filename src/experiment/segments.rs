@@ -11,7 +11,7 @@ use super::{Segment, Tally, Timeline, VariantNo, limits};
 
 /// A conversion is news for a segment, and so are this many exposures without one.
 const NEWS: u8 = 8;
-/// What folding will save is judged from about this many segments.
+/// What folding will save is judged from about this many cells' segments.
 const SAMPLE: usize = 2_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,13 +37,12 @@ pub struct Node {
     /// How much has come since it was last taken as changed, where [`NEWS`] is enough to be.
     #[serde(skip)]
     news: u8,
+    /// Whether its subtree has had counts since [`Segments::forget_touches`].
+    #[serde(skip)]
+    is_touched: bool,
 }
 
 impl Node {
-    pub fn total(&self) -> Tally {
-        Tally::of(self.conversions, self.exposures)
-    }
-
     /// Its own counts, by variant and period number.
     pub fn tallies(&self) -> impl Iterator<Item = (VariantNo, u32, Tally)> {
         self.cells.iter().enumerate().map(|(i, cell)| {
@@ -73,6 +72,13 @@ impl Node {
             self.values[index].0 += tally.value;
             self.values[index].1 += tally.value_square;
         }
+    }
+
+    /// The share of its cells that would be left after `moves`.
+    pub(super) fn share_left(&self, moves: &Moves) -> f64 {
+        let moved = |cell: &Cell| (cell.variant, *moves.get(&cell.period).unwrap_or(&cell.period));
+        self.cells.iter().map(moved).collect::<FxHashSet<_>>().len() as f64
+            / self.cells.len() as f64
     }
 
     /// How many cells it has, and how many variants they are for.
@@ -178,6 +184,7 @@ impl Segments {
         }
         loop {
             let node = &mut self.nodes[index];
+            node.is_touched = true;
             node.exposures = node.exposures.saturating_add(tally.exposures);
             node.conversions = node.conversions.saturating_add(tally.conversions);
             if index == 0 {
@@ -193,16 +200,32 @@ impl Segments {
         std::mem::take(&mut self.changed)
     }
 
-    /// About what share of the cells would be left after `moves`.
-    pub(super) fn share_left(&self, moves: &Moves) -> f64 {
-        let (mut before, mut after) = (1, 1);
-        for node in self.nodes.iter().step_by(self.nodes.len().div_ceil(SAMPLE)) {
-            let moved =
-                |cell: &Cell| (cell.variant, *moves.get(&cell.period).unwrap_or(&cell.period));
-            before += node.cells.len();
-            after += node.cells.iter().map(moved).collect::<FxHashSet<_>>().len();
-        }
-        after as f64 / before as f64
+    /// The root, and all the nodes of each branch that has been touched.
+    pub fn touched(&self) -> Vec<usize> {
+        let mut inside = vec![true; self.nodes.len()];
+        let take = |(index, node): (usize, &Node)| {
+            inside[index] = if node.parent == 0 {
+                node.is_touched || index == 0
+            } else {
+                inside[node.parent as usize]
+            };
+            inside[index].then_some(index)
+        };
+        self.nodes.iter().enumerate().filter_map(take).collect()
+    }
+
+    pub fn forget_touches(&mut self) {
+        self.nodes.iter_mut().for_each(|node| node.is_touched = false);
+    }
+
+    /// Segments drawn evenly by their cells, each with how many times it was drawn.
+    pub(super) fn sample(&self) -> Vec<(&Node, usize)> {
+        let (stride, mut passed) = (self.cells / SAMPLE + 1, 0);
+        let draws = self.nodes.iter().map(|node| {
+            passed = passed % stride + node.cells.len();
+            (node, passed / stride)
+        });
+        draws.filter(|&(_, draws)| draws > 0).collect()
     }
 
     /// Moves each cell to the period that `place` gives it, or drops it.

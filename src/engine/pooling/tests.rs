@@ -1,4 +1,4 @@
-//! A tree so large that fitting all of it takes a minute, by the cost that its ledger is told.
+//! A tree so large that fitting all of it takes seconds, by the cost that its ledger is told.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,7 +17,7 @@ fn fitted() -> Ledger {
     let experiment = Experiment::new(Draft::from_toml(draft).unwrap(), Uid(0), START).unwrap();
     let mut ledger = Ledger::new(Arc::new(experiment), History::default(), Default::default());
     for page in 0..800 {
-        let (group, base) = (page % 40, 30 + page % 7 * 3);
+        let (group, base) = (page % 40, 20 + page % 4 * 10 + page % 7 * 3);
         let counts = [(base + group % 5 * 4, 1_000), (base, 1_000)];
         let path = [&format!("g{group}"), &page.to_string(), "mobile"];
         add(&mut ledger, &path[..if group < 30 { 2 } else { 3 }], Period::UNDATED, &counts);
@@ -48,15 +48,15 @@ fn launch(ledger: &mut Ledger, parents: &[&str]) {
 /// Does what is due at `now`, and says what that fitted.
 fn turn(ledger: &mut Ledger, now: Timestamp) -> Option<&'static str> {
     let census = ledger.pooling.chore.start(now).then(|| ledger.census(now))?;
-    ledger.pooling.finish(Duration::ZERO, now);
+    ledger.pooling.chore.finish(now);
     let pooled = census?.fit();
     let scope = if pooled.is_part() { "part" } else { "whole" };
-    ledger.adopt(pooled, Duration::from_secs(60), now);
+    ledger.adopt(pooled, Duration::from_secs(2), now);
     Some(scope)
 }
 
 fn soon() -> Timestamp {
-    START + Span::seconds(5)
+    START + Span::seconds(8)
 }
 
 fn analysis<'a>(ledger: &'a Ledger, fits: Option<&Fits>, path: &[&str]) -> Analysis<'a> {
@@ -72,7 +72,7 @@ fn chances(ledger: &Ledger, path: &[&str]) -> [f64; 2] {
 }
 
 #[test]
-fn a_group_that_has_grown_is_fitted_by_itself_within_seconds() {
+fn a_branch_that_has_changed_is_fitted_by_itself_within_seconds() {
     for parents in [&["sale"][..], &["g0"], &["g0", "sale"]] {
         let (mut ledger, unseen) = (fitted(), [parents, &["unseen"]].concat());
         launch(&mut ledger, parents);
@@ -89,23 +89,65 @@ fn a_group_that_has_grown_is_fitted_by_itself_within_seconds() {
 }
 
 #[test]
-fn one_group_is_not_forgotten_when_another_grows() {
+fn one_branch_is_not_forgotten_when_another_changes() {
     let mut ledger = fitted();
-    for group in ["first", "second"] {
+    for (group, now) in [("first", soon()), ("second", soon() + Span::seconds(4))] {
         launch(&mut ledger, &[group]);
-        assert_eq!(turn(&mut ledger, soon()), Some("part"));
+        assert_eq!(turn(&mut ledger, now), Some("part"));
     }
     let [after, right] = chances(&ledger, &["first", "unseen"]);
     assert!((after - right).abs() < 0.05, "{after} and {right}");
 }
 
 #[test]
-fn a_trickle_waits_for_the_next_fit_of_everything() {
+fn a_new_child_starts_from_a_parent_that_had_none() {
+    let mut ledger = fitted();
+    add(&mut ledger, &["solo"], Period::UNDATED, &[(160, 4_000), (600, 4_000)]);
+    assert_eq!(turn(&mut ledger, soon()), Some("part"));
+    let [after, right] = chances(&ledger, &["solo", "unseen"]);
+    assert!(after > 0.9 && (after - right).abs() < 0.05, "{after} and {right}");
+}
+
+#[test]
+fn a_group_that_converts_well_is_not_taken_for_a_good_period() {
+    let (mut ledger, [early, late]) = (fitted(), [START, START + Span(1)]);
+    for page in 0..200 {
+        let (group, page) = (format!("g{}", page % 30), format!("dated {page}"));
+        let path = [group.as_str(), &page];
+        add(&mut ledger, &path, early, &[(8, 200); 2]);
+        add(&mut ledger, &path, late, &[(1, 25); 2]);
+    }
+    assert_eq!(turn(&mut ledger, START + Span::seconds(200)), Some("whole"));
+    for page in (0..20).map(|page| page.to_string()) {
+        add(&mut ledger, &["hot", &page], early, &[(40, 200), (4, 20)]);
+        add(&mut ledger, &["hot", &page], late, &[(4, 20), (40, 200)]);
+    }
+    // These counts are dated before that fit, which must not make the next one due.
+    ledger.pooling.whole_due = None;
+    assert_eq!(turn(&mut ledger, START + Span::seconds(205)), Some("part"));
+    let report = analysis(&ledger, ledger.pooling.fits.as_ref(), &["hot"]).report();
+    assert!(report.variants[1].lift.abs() < 0.04, "{:?}", report.variants);
+}
+
+#[test]
+fn a_trickle_costs_a_fit_of_its_own_branch_and_then_one_of_everything_at_leisure() {
     let mut ledger = fitted();
     add(&mut ledger, &["g0", "0"], START, &[(1, 20), (0, 20)]);
+    assert_eq!(ledger.history.segments.as_ref().unwrap().touched().len(), 22);
+    assert_eq!(turn(&mut ledger, soon()), Some("part"));
+    assert_eq!(turn(&mut ledger, START + Span::seconds(60)), None);
+    assert_eq!(turn(&mut ledger, START + Span::seconds(120)), Some("whole"));
+    assert_eq!(turn(&mut ledger, START + Span::hours(1)), None);
+}
+
+#[test]
+fn a_costly_fit_rests_in_proportion() {
+    let mut ledger = fitted();
+    for group in 0..30 {
+        add(&mut ledger, &[&format!("g{group}"), &group.to_string()], START, &[(0, 1)]);
+    }
     assert_eq!(turn(&mut ledger, soon()), None);
-    assert_eq!(turn(&mut ledger, START + Span::hours(1)), Some("whole"));
-    assert_eq!(ledger.pooling.chore.due().filter(|&due| due < START + Span::hours(2)), None);
+    assert_eq!(turn(&mut ledger, START + Span::seconds(18)), Some("whole"));
 }
 
 #[test]
@@ -117,13 +159,14 @@ fn the_first_evidence_on_a_newcomer_is_pooled_within_seconds() {
         .variants
         .remove(0);
     experiment.add_variant(newcomer, START).unwrap();
+    experiment.revision += 1;
     ledger.define(Arc::new(experiment), START);
-    assert_eq!(turn(&mut ledger, START), Some("whole"));
+    assert_eq!(turn(&mut ledger, soon()), Some("whole"));
     for group in 0..10 {
         let path = [format!("g{group}"), group.to_string()];
         add(&mut ledger, &[&path[0], &path[1]], START, &[(1, 20), (1, 20), (1, 20)]);
     }
-    assert_eq!(turn(&mut ledger, soon()), Some("whole"));
+    assert_eq!(turn(&mut ledger, soon() + Span::seconds(8)), Some("whole"));
 }
 
 #[test]

@@ -4,7 +4,8 @@
 use std::ops::Range;
 
 use super::message::{Edge, Effect, Reading, Scatter, step_towards};
-use super::tree::{DEPTHS, Held, Marginal, Node, Pair, Standing, Tree};
+use super::table::{Cell, Held, Table};
+use super::tree::{DEPTHS, Marginal, Node, Pair, Standing, Tree};
 use crate::stats::same_period::{self, Observation};
 
 /// The spreads that are expected of bases and lifts before there is anything to learn them from.
@@ -12,42 +13,7 @@ const USUAL_BASE_SPREAD: f64 = 0.5;
 const USUAL_LIFT_SPREAD: f64 = 0.2;
 const MOST_SWEEPS: usize = 60;
 
-/// What one variant met with in one leaf and period.
-#[derive(Clone, Copy, Debug)]
-pub struct Cell {
-    pub period: u32,
-    pub variant: u32,
-    pub trials: f32,
-    pub successes: f32,
-}
-
-/// Counts on the leaves of a tree. Node 0 is the root, and a parent comes before its children.
-#[derive(Clone, Debug, Default)]
-pub struct Table {
-    pub parents: Vec<u32>,
-    /// Where each node's cells end in `cells`. A node's cells are ordered by variant.
-    pub ends: Vec<u32>,
-    pub cells: Vec<Cell>,
-    pub periods: usize,
-    pub live: Vec<bool>,
-    /// Imagined successes and trials. A variant without them starts from the pooled rate.
-    pub priors: Vec<Option<(f64, f64)>>,
-    /// Whether a trial succeeds at most once.
-    pub binomial: bool,
-    /// Where the table is a part of a larger tree.
-    pub held: Option<Held>,
-}
-
 impl Table {
-    fn cells_of(&self, node: usize) -> &[Cell] {
-        let start = if node == 0 { 0 } else { self.ends[node - 1] };
-        &self.cells[start as usize..self.ends[node] as usize]
-    }
-
-    fn by_variant(&self, node: usize) -> impl Iterator<Item = &[Cell]> {
-        self.cells_of(node).chunk_by(|a, b| a.variant == b.variant)
-    }
-
     pub fn fit(&self) -> Tree {
         let mut fit = Fit::new(self);
         for sweep in 0..MOST_SWEEPS {
@@ -154,8 +120,8 @@ impl<'a> Fit<'a> {
             period_variances: vec![0.0; table.live.len()],
         };
         fit.lay_out();
-        if let Some(Held { root, scatters, period_variances, levels }) = table.held.clone() {
-            (fit.scatters, fit.period_variances, fit.levels) = (scatters, period_variances, levels);
+        if let Some(Held { root, scatters, period_variances, .. }) = table.held.clone() {
+            (fit.scatters, fit.period_variances) = (scatters, period_variances);
             for (pair, Marginal { effect, variance }) in fit.pairs.iter_mut().zip(root.variants) {
                 (pair.effect, pair.variance) = (effect, variance);
             }
@@ -233,7 +199,7 @@ impl<'a> Fit<'a> {
     /// converts. Returns the root mean square change of the log levels.
     fn update_levels(&mut self) -> f64 {
         let (table, variants) = (self.table, self.table.live.len());
-        if table.periods < 2 || table.held.is_some() {
+        if table.periods < 2 {
             return 0.0;
         }
         let mut observations: Vec<Observation> = (0..table.periods * variants)
@@ -254,10 +220,20 @@ impl<'a> Fit<'a> {
                 }
             }
         }
-        let comparison = same_period::compare(&observations, table.periods, &table.live);
-        for (variance, evidence) in self.period_variances.iter_mut().zip(&comparison.evidence) {
+        // The other branches take part as one more variant, which is not live.
+        let others = table.held.iter().flat_map(|held| &held.others);
+        for (period, &(successes, weight)) in others.enumerate() {
+            observations.push(Observation { period, variant: variants, trials: weight, successes });
+            trials[period] += weight;
+        }
+        let mut live = table.live.clone();
+        live.extend(table.held.as_ref().map(|_| false));
+        let comparison = same_period::compare(&observations, table.periods, &live);
+        for (variant, evidence) in comparison.evidence[..variants].iter().enumerate() {
             let variance_at = |weight: f64| 1.0 / (weight * evidence.successes + 1.0);
-            *variance = variance_at(evidence.weight) - variance_at(1.0);
+            let least = table.held.as_ref().map_or(0.0, |held| held.period_variances[variant]);
+            self.period_variances[variant] =
+                least.max(variance_at(evidence.weight) - variance_at(1.0));
         }
         let total = trials.iter().sum::<f64>().max(f64::MIN_POSITIVE);
         let mean: f64 = comparison.levels.iter().zip(&trials).map(|(m, n)| m * n / total).sum();
@@ -425,6 +401,7 @@ impl<'a> Fit<'a> {
             scatters: self.scatters,
             levels: self.levels,
             binomial: self.table.binomial,
+            pooled_rate: self.pooled_rate,
         }
     }
 }

@@ -8,7 +8,8 @@
 mod fit;
 mod message;
 mod survey;
+mod table;
 mod tree;
 
-pub use fit::{Cell, Table};
+pub use table::{Cell, Table};
 pub use tree::{Estimate, Standing, Tree};

@@ -34,17 +34,10 @@ pub struct Tree {
     /// What each variant's log rate is unsure by because it seldom shared a period with the others.
     pub(super) period_variances: Vec<f64>,
     pub(super) binomial: bool,
+    /// The rate of all trials together.
+    pub(super) pooled_rate: f64,
     /// Each period's level. Their mean, weighted by trials, is 1.
     pub levels: Vec<f64>,
-}
-
-/// What a fit of some groups takes from the fit of the whole tree, and does not learn anew.
-#[derive(Clone, Debug)]
-pub struct Held {
-    pub(super) root: Standing,
-    pub(super) scatters: [Scatter; DEPTHS],
-    pub(super) period_variances: Vec<f64>,
-    pub(super) levels: Vec<f64>,
 }
 
 /// The posterior of every variant's log rate at one node.
@@ -79,12 +72,6 @@ impl Standing {
 }
 
 impl Tree {
-    /// `levels` are those of the periods that the groups will be fitted over.
-    pub fn hold(&self, levels: Vec<f64>) -> Held {
-        let (root, period_variances) = (self.root.clone(), self.period_variances.clone());
-        Held { root, scatters: self.scatters, period_variances, levels }
-    }
-
     pub fn standing(&self, node: usize) -> Standing {
         let mut standing = Standing { variants: self.root.variants[..].into(), ..self.root };
         self.descend_to(node, &mut standing);
