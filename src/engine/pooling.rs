@@ -7,7 +7,7 @@ use super::chore::Chore;
 use crate::experiment::{Census, Experiment, Fits, History, Pooled, Span, Timestamp};
 
 /// How long counts gather before they are fitted.
-const GATHER: Span = Span::seconds(3);
+const GATHER: Span = Span::seconds(5);
 /// A fit waits this many times as long as it will take. One that takes a second is then at most
 /// ten seconds behind.
 const REST: u32 = 8;
@@ -90,7 +90,7 @@ impl Pooling {
         let rest = Span::from(self.cost.mul_f64(share) * REST);
         let rested = self.ended + if held.is_some() { rest } else { rest.min(URGENT_REST) };
         if now < rested {
-            self.chore.want(rested.min(now + GATHER));
+            self.chore.want(rested.min(now + URGENT_REST));
             return None;
         }
         let census = match part {

@@ -111,7 +111,11 @@ impl From<Vec<Node>> for Segments {
     fn from(nodes: Vec<Node>) -> Self {
         let (index, hasher) = (HashTable::with_capacity(nodes.len()), RandomState::new());
         let mut segments = Self { nodes, index, hasher, cells: 0, pairs: 0, changed: Vec::new() };
-        (0..segments.nodes.len()).for_each(|index| segments.enter(index));
+        let hashes = segments.nodes.iter().map(|node| segments.hasher.hash_one(&node.path));
+        // All are hashed first, so that the cache misses of entering them overlap.
+        for (index, hash) in hashes.collect::<Vec<_>>().into_iter().enumerate() {
+            segments.enter(index, hash);
+        }
         segments.measure();
         segments
     }
@@ -134,9 +138,9 @@ impl Segments {
         self.index.find(self.hasher.hash_one(segment), is_it).map(|&index| index as usize)
     }
 
-    fn enter(&mut self, index: usize) {
-        let hash = |&index: &u32| self.hasher.hash_one(&self.nodes[index as usize].path);
-        self.index.insert_unique(hash(&(index as u32)), index as u32, hash);
+    fn enter(&mut self, index: usize, hash: u64) {
+        let rehash = |&index: &u32| self.hasher.hash_one(&self.nodes[index as usize].path);
+        self.index.insert_unique(hash, index as u32, rehash);
     }
 
     /// Reads what adding to these segments will touch. In a large tree each read misses the cache,
@@ -164,7 +168,7 @@ impl Segments {
         }
         self.nodes[parent].children += 1;
         self.nodes.push(Node { path: segment.clone(), parent: parent as u32, ..Node::default() });
-        self.enter(index);
+        self.enter(index, self.hasher.hash_one(segment));
         index
     }
 

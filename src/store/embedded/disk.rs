@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use fjall::config::{PartitioningPolicy, PinningPolicy};
-use fjall::{Database, Keyspace, KeyspaceCreateOptions, PersistMode, Readable};
+use fjall::{CompressionType, Database, Keyspace, KeyspaceCreateOptions, PersistMode, Readable};
 
 use crate::store::transaction::Write;
 use crate::store::{FORMAT, Key, Table, yield_to_requests};
@@ -61,6 +61,8 @@ impl Fjall {
         std::fs::create_dir_all(&path)?;
         std::fs::set_permissions(&path, PermissionsExt::from_mode(0o700))?;
         let builder = Database::builder(path).cache_size(96 << 20).max_journaling_size(64 << 20);
+        // A start would spend most of its time on the compression of what it replays.
+        let builder = builder.journal_compression(CompressionType::None);
         // Its compactions run on threads that it starts now.
         let open = std::thread::spawn(|| {
             yield_to_requests(5);
