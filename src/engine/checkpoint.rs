@@ -15,6 +15,8 @@ use crate::store::{Durability, Key, Position, Store, decode, encode};
 /// A round is due after this many events, or one for every few bytes that the last round wrote.
 const FEWEST_EVENTS: u64 = 100_000;
 const BYTES_PER_EVENT: u64 = 16;
+/// The fewest are enough once none has come for this long, as after an import.
+const LULL: Span = Span::seconds(5);
 const LONGEST_WAIT: Span = Span::seconds(600);
 const CHUNK_BYTES: usize = 1 << 20;
 
@@ -38,11 +40,22 @@ pub struct Schedule {
     last: Timestamp,
     bytes: u64,
     floor: Option<Position>,
+    /// The backlog at the last look, and since when it has been that.
+    seen: (u64, Timestamp),
 }
 
 impl Schedule {
     pub fn new(now: Timestamp) -> Self {
-        Self { last: now, bytes: 0, floor: None }
+        Self { last: now, bytes: 0, floor: None, seen: (0, now) }
+    }
+
+    fn is_due(&mut self, backlog: u64, now: Timestamp) -> bool {
+        if backlog != self.seen.0 {
+            self.seen = (backlog, now);
+        }
+        let worth_writing = if now - self.seen.1 > LULL { 0 } else { self.bytes / BYTES_PER_EVENT };
+        backlog >= FEWEST_EVENTS.max(worth_writing)
+            || (backlog > 0 && now - self.last > LONGEST_WAIT)
     }
 }
 
@@ -57,8 +70,7 @@ impl Live {
 impl Engine {
     pub(super) async fn checkpoint_if_due(&self, schedule: &mut Schedule) -> Result<()> {
         let backlog = self.catalog.load().backlog.load(Relaxed);
-        let is_late = backlog > 0 && self.now() - schedule.last > LONGEST_WAIT;
-        if !is_late && backlog < FEWEST_EVENTS.max(schedule.bytes / BYTES_PER_EVENT) {
+        if !schedule.is_due(backlog, self.now()) {
             return Ok(());
         }
         // Where the floor has moved, another node has done the round.
@@ -142,4 +154,19 @@ fn next_chunk(mut waiting: Vec<Arc<Live>>) -> Result<(Vec<Arc<Live>>, Chunk)> {
         }
     }
     Ok((waiting, chunk))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_checkpoint_waits_for_a_lull_or_for_as_many_events_as_pay_for_it() {
+        let at = |seconds| Timestamp(0) + Span::seconds(seconds);
+        let mut schedule = Schedule { bytes: 16_000_000, ..Schedule::new(at(0)) };
+        let looks =
+            [(10, 1), (10, 9), (200_000, 10), (300_000, 20), (300_000, 26), (1_000_000, 27)];
+        let due = looks.map(|(backlog, seconds)| schedule.is_due(backlog, at(seconds)));
+        assert_eq!(due, [false, false, false, false, true, true]);
+    }
 }
