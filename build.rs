@@ -1,19 +1,30 @@
-//! Compiles the protos, with no `protoc` on the system.
+//! Compiles the protos of the API and of the stored format, with no `protoc` on the system.
 
 use std::path::PathBuf;
 
+const STORED_FORMAT: &str = "src/store/schema/v2.proto";
+
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=proto");
-    let files = ["backup_service", "decision_service", "experiment_service"];
-    let mut compiler = protox::Compiler::new(["proto"])?;
-    compiler.include_imports(true).include_source_info(true);
-    compiler.open_files(files.map(|file| format!("banditd/v1/{file}.proto")))?;
-    let descriptors = PathBuf::from(std::env::var("OUT_DIR")?).join("descriptors.bin");
-    std::fs::write(descriptors, compiler.encode_file_descriptor_set())?;
+    println!("cargo:rerun-if-changed={STORED_FORMAT}");
+    let out = PathBuf::from(std::env::var("OUT_DIR")?);
+    let config = || {
+        let mut config = tonic_prost_build::Config::new();
+        config.enable_type_names();
+        config
+    };
 
-    let mut config = tonic_prost_build::Config::new();
-    config.enable_type_names();
+    let mut stored = protox::Compiler::new(["."])?;
+    stored.open_file(STORED_FORMAT)?;
+    std::fs::write(out.join("store.bin"), stored.encode_file_descriptor_set())?;
+    config().compile_fds(stored.file_descriptor_set())?;
+
+    let files = ["backup_service", "decision_service", "experiment_service"];
+    let mut api = protox::Compiler::new(["proto"])?;
+    api.include_imports(true).include_source_info(true);
+    api.open_files(files.map(|file| format!("banditd/v1/{file}.proto")))?;
+    std::fs::write(out.join("descriptors.bin"), api.encode_file_descriptor_set())?;
     let builder =
         tonic_prost_build::configure().bytes(".banditd.v1").codec_path("crate::api::codec::Codec");
-    Ok(builder.compile_fds_with_config(compiler.file_descriptor_set(), config)?)
+    Ok(builder.compile_fds_with_config(api.file_descriptor_set(), config())?)
 }

@@ -5,13 +5,18 @@
 //! intervals. [`proto`] has the gRPC clients, and [`server`] runs a server inside a program.
 
 mod api;
+mod attribution;
+mod base;
 pub mod bids;
 mod chart;
 pub mod cli;
+mod counts;
 mod dashboard;
 mod engine;
 mod experiment;
 mod figures;
+mod model;
+mod report;
 pub mod server;
 pub mod simulate;
 pub mod stats;
@@ -21,6 +26,5 @@ mod table;
 mod testing;
 
 pub use api::proto;
-pub use experiment::{
-    Comparison, Counts, Error, Id, VariantReport, Verdict, VerdictState, compare,
-};
+pub use base::{Error, Id};
+pub use report::{Comparison, Counts, VariantReport, Verdict, VerdictState, compare};

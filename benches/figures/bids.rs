@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use tempfile::NamedTempFile;
 
-use crate::server::mebibytes;
-use crate::{accounts, check, python, seconds};
+use crate::accounts;
+use crate::figure::{check, python, seconds};
+use crate::process::mebibytes;
 
 /// The command's JSON for a simulated report, its seconds, and its most MiB.
 fn bids(keywords: usize) -> (NamedTempFile, f64, f64) {

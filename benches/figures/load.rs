@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::server::cpu_seconds;
+use crate::process::cpu_seconds;
 use crate::wire::{Grpc, Resp, Wire};
 
 /// How long a load lasts, unless it says otherwise.
@@ -40,7 +40,7 @@ pub struct Measured {
 
 impl Measured {
     pub fn median(what: &str, runs: &[Self]) -> Self {
-        let of = |figure: fn(&Self) -> f64| crate::median(runs.iter().map(figure));
+        let of = |figure: fn(&Self) -> f64| crate::figure::median(runs.iter().map(figure));
         let (rate, cpu, p50, p99) = (of(|m| m.rate), of(|m| m.cpu), of(|m| m.p50), of(|m| m.p99));
         let failed = runs.iter().map(|run| run.failed).sum();
         println!(

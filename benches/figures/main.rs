@@ -12,10 +12,13 @@
 
 #[path = "../../tests/it/harness/accounts.rs"]
 mod accounts;
+mod baseline;
 mod bids;
+mod figure;
 mod load;
 mod maths;
 mod peers;
+mod process;
 mod regret;
 mod scale;
 mod segments;
@@ -26,10 +29,9 @@ mod speed;
 mod valkey;
 mod wire;
 
-use std::ops::{Bound, RangeBounds};
-
-const PARTS: [(&str, fn()); 18] = [
+const PARTS: [(&str, fn()); 19] = [
     ("speed", speed::throughput),
+    ("baseline", baseline::compare),
     ("latency", speed::latency),
     ("maths", maths::against_numpy),
     ("experiments", scale::experiments),
@@ -68,46 +70,7 @@ fn main() {
         PARTS.iter().filter(|part| names.is_empty() || names.contains(&part.0.into()))
     {
         println!("\n## {name}");
-        // On a thread of its own, so that the cores it confines itself to are its own affair.
+        // Each part pins its thread to a core, so each gets a new thread.
         std::thread::spawn(*part).join().unwrap();
     }
-}
-
-/// Prints a figure beside its target.
-fn check(what: &str, figure: f64, target: impl RangeBounds<f64>) {
-    let wanted = match (target.start_bound(), target.end_bound()) {
-        (Bound::Included(least), Bound::Included(most)) => format!("{least} to {most}"),
-        (Bound::Included(least), _) => format!("at least {least}"),
-        (_, Bound::Included(most) | Bound::Excluded(most)) => format!("at most {most}"),
-        _ => "none".into(),
-    };
-    println!(
-        "{what}: {figure:.3} (target: {wanted}){}",
-        if target.contains(&figure) { "" } else { " MISSED" }
-    );
-}
-
-fn median(figures: impl IntoIterator<Item = f64>) -> f64 {
-    let mut figures: Vec<f64> = figures.into_iter().collect();
-    figures.sort_by(f64::total_cmp);
-    figures[figures.len() / 2]
-}
-
-fn seconds(work: impl FnOnce()) -> f64 {
-    let began = std::time::Instant::now();
-    work();
-    began.elapsed().as_secs_f64()
-}
-
-/// What a script in this folder prints, run by `PYTHON` or `python3`.
-fn python(script: &str, arguments: &[&str]) -> serde_json::Value {
-    let mut command =
-        std::process::Command::new(std::env::var("PYTHON").unwrap_or("python3".into()));
-    let output = command
-        .arg(format!("{}/benches/figures/{script}", env!("CARGO_MANIFEST_DIR")))
-        .args(arguments)
-        .output()
-        .unwrap();
-    serde_json::from_slice(&output.stdout)
-        .unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&output.stderr)))
 }

@@ -4,7 +4,7 @@ use std::hint::black_box;
 
 use banditd::stats::{Beta, Contest, Direction};
 
-use crate::{check, median, python, seconds};
+use crate::figure::{check, median, python, seconds};
 
 pub fn against_numpy() {
     for (variants, target) in [(2, 1_000.0), (10, 300.0), (100, 100.0)] {

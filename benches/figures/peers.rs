@@ -7,7 +7,7 @@ use banditd::proto::*;
 use tonic::{Request, Response, Status};
 
 use crate::load::{Load, Measured};
-use crate::server::{Owned, on_its_own_core};
+use crate::process::{Owned, on_its_own_core};
 use crate::valkey::{Valkey, eventually, free_port};
 
 pub const EMPTY_SERVER: &str = "empty-server";

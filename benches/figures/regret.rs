@@ -3,7 +3,7 @@
 use banditd::simulate::{Policies, Scenario, Score};
 use serde_json::{Value, json};
 
-use crate::check;
+use crate::figure::check;
 use crate::server::{Banditd, choice_in};
 
 fn file(name: &str) -> String {
@@ -209,7 +209,7 @@ pub fn live_sale() {
             .any(|v| v["winProbability"].as_f64() > Some(0.95))
     };
     let mut sure = 0;
-    let time = crate::seconds(|| {
+    let time = crate::figure::seconds(|| {
         sure = (0..100).map(|n| run(format!("same-{n}"), &[])).filter(is_sure).count()
     });
     check(

@@ -6,10 +6,10 @@ use banditd::proto;
 use prost::Message;
 use serde_json::json;
 
+use crate::figure::{check, median};
 use crate::load::{Load, Measured, interleaved};
 use crate::server::{Banditd, VARIANTS, choice_in, is_sampled, nameless, new_units};
 use crate::valkey::Valkey;
-use crate::{check, median};
 
 pub fn experiments() {
     let with = |count: usize| {

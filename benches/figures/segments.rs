@@ -8,9 +8,9 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use serde_json::json;
 
+use crate::figure::{check, median, seconds};
 use crate::load::interleaved;
 use crate::server::{Banditd, VARIANTS, choice_in, nameless};
-use crate::{check, median, seconds};
 
 fn path(page: usize) -> Vec<String> {
     vec![format!("group-{}", page % 500), format!("page-{page}")]

@@ -1,61 +1,22 @@
 //! banditd in a process of its own, and the loads that it is put under.
 
 use std::io::{BufRead, BufReader};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use banditd::proto::{self, choose_result};
 use prost::Message;
-use rustix::thread::{CpuSet, sched_setaffinity};
+
 use serde_json::{Value, json};
 
 use crate::load::{Load, Measured, RUN};
+use crate::process::{Owned, cpu_seconds, mebibytes, on_its_own_core};
+use crate::wire::KEY;
 
-pub const KEY: &str = "admin_a-key-as-long-as-a-generated-one";
 pub const VARIANTS: [&str; 4] = ["a", "b", "c", "d"];
 
-/// What `start` spawns gets the first core. This thread has the second from then on.
-pub fn on_its_own_core<T>(start: impl FnOnce() -> T) -> T {
-    let confine = |core| {
-        let mut cores = CpuSet::new();
-        cores.set(core);
-        sched_setaffinity(None, &cores).expect("two cores");
-    };
-    confine(0);
-    let started = start();
-    confine(1);
-    started
-}
-
-pub fn cpu_seconds(pid: u32) -> f64 {
-    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
-    let ticks = stat
-        .rsplit(") ")
-        .next()
-        .unwrap()
-        .split(' ')
-        .skip(11)
-        .take(2)
-        .map(|ticks| ticks.parse::<f64>().unwrap());
-    ticks.sum::<f64>() / rustix::param::clock_ticks_per_second() as f64
-}
-
-/// `VmRSS` now, or `VmHWM` at its highest, if the process is still there.
-pub fn mebibytes(pid: u32, field: &str) -> Option<f64> {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    Some(status.split(field).nth(1)?.split_whitespace().nth(1)?.parse::<f64>().ok()? / 1024.0)
-}
-
-/// Killed when dropped.
-pub struct Owned(pub Child);
-
-impl Drop for Owned {
-    fn drop(&mut self) {
-        self.0.kill().and_then(|()| self.0.wait()).unwrap();
-    }
-}
-
 pub struct Banditd {
+    binary: String,
     process: Owned,
     port: u16,
     agent: ureq::Agent,
@@ -65,14 +26,18 @@ pub struct Banditd {
 impl Banditd {
     /// With the experiment `e`.
     pub fn start(flags: &[&str]) -> Self {
-        let server = Self::open(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap(), flags);
+        Self::of(std::env::var("BANDITD").unwrap_or(env!("CARGO_BIN_EXE_banditd").into()), flags)
+    }
+
+    pub fn of(binary: String, flags: &[&str]) -> Self {
+        let server =
+            Self::open(binary, tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap(), flags);
         server.create("e", &VARIANTS);
         server
     }
 
-    fn open(directory: tempfile::TempDir, flags: &[&str]) -> Self {
-        let mut command =
-            Command::new(std::env::var("BANDITD").unwrap_or(env!("CARGO_BIN_EXE_banditd").into()));
+    fn open(binary: String, directory: tempfile::TempDir, flags: &[&str]) -> Self {
+        let mut command = Command::new(&binary);
         command
             .args(["serve", "--json", "--listen", "127.0.0.1:0", "--data-dir"])
             .arg(directory.path())
@@ -84,6 +49,7 @@ impl Banditd {
         let port =
             greeting.rsplit(':').next().unwrap().trim_end_matches(['"', '}']).parse().unwrap();
         Self {
+            binary,
             process,
             port,
             agent: ureq::Agent::config_builder().proxy(None).build().into(),
@@ -95,7 +61,7 @@ impl Banditd {
     pub fn restart(self) -> (Self, f64) {
         drop(self.process);
         let began = std::time::Instant::now();
-        (Self::open(self.directory, &[]), began.elapsed().as_secs_f64())
+        (Self::open(self.binary, self.directory, &[]), began.elapsed().as_secs_f64())
     }
 
     pub fn pid(&self) -> u32 {

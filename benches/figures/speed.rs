@@ -8,7 +8,7 @@ use banditd::proto;
 use prost::Message;
 use serde_json::json;
 
-use crate::check;
+use crate::figure::check;
 use crate::load::interleaved;
 use crate::peers::{Empty, Lua};
 use crate::server::{Banditd, is_sampled, nameless, new_units, sampled};

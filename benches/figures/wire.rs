@@ -3,6 +3,8 @@
 use std::collections::{HashMap, VecDeque};
 use std::time::Instant;
 
+pub const KEY: &str = "admin_a-key-as-long-as-a-generated-one";
+
 /// When a request was due, and its answer. A refusal has none.
 pub type Answered<'a> = dyn FnMut(Instant, Option<&[u8]>) + 'a;
 
@@ -48,7 +50,7 @@ impl Grpc {
         output.extend(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n");
         frame(output, SETTINGS, 0, 0, &[&[0, 4], &WINDOW.to_be_bytes()[..]].concat());
         frame(output, WINDOW_UPDATE, 0, 0, &WINDOW.to_be_bytes());
-        let bearer = format!("Bearer {}", crate::server::KEY);
+        let bearer = format!("Bearer {KEY}");
         let fields = [
             (":path", path),
             (":authority", "localhost"),

@@ -17,8 +17,8 @@ use tower_http::decompression::RequestDecompressionLayer;
 
 use super::Request;
 use super::keys::{Keys, Role};
-use crate::engine::Caller;
-use crate::experiment::{Error, Result, limits};
+use crate::base::{Error, Result, limits};
+use crate::engine::serve::Caller;
 
 /// Requests in progress may hold this much memory together, and each is reckoned at no less than
 /// `REQUEST_OVERHEAD`. Further ones are turned away.
@@ -77,10 +77,10 @@ impl Admission {
         Self { keys, rules, limiter: RateLimiter::keyed(quota), memory: AtomicUsize::new(0) }
     }
 
-    /// Checks that the request has a key of one of the `roles`, or the admin's.
+    /// Checks that the request has a key of one of the `roles`.
     pub fn identify(&self, request: &Request, peer: IpAddr, roles: &[Role]) -> Result<Identity> {
         let (role, headers) = (self.role(request)?, request.headers());
-        if role != Role::Admin && !roles.contains(&role) {
+        if !roles.contains(&role) {
             let (role, needed) = (role.name(), roles.first().unwrap_or(&Role::Admin).name());
             return Err(Error::Denied(format!(
                 "the {role} key may not do this; use the {needed} key"

@@ -8,7 +8,8 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::proto::backup_service_server::BackupService;
 use super::{Api, proto};
-use crate::experiment::Error;
+use crate::base::Error;
+use crate::engine::admin;
 
 #[tonic::async_trait]
 impl BackupService for Arc<Api> {
@@ -18,7 +19,7 @@ impl BackupService for Arc<Api> {
         &self,
         _: Request<proto::BackupRequest>,
     ) -> Result<Response<Self::BackupStream>, Status> {
-        let mut chunks = self.engine.backup();
+        let mut chunks = admin::backup(&self.engine);
         let chunks = stream::poll_fn(move |context| chunks.poll_recv(context));
         Ok(Response::new(
             chunks.map(|chunk| Ok(proto::BackupResponse { chunk: chunk?.into() })).boxed(),
@@ -39,7 +40,7 @@ impl BackupService for Arc<Api> {
             file.write_all(&chunk).await.map_err(no_room)?;
         }
         file.flush().await.map_err(no_room)?;
-        let experiment_count = self.engine.restore(file.into_std().await).await? as i64;
+        let experiment_count = admin::restore(&self.engine, file.into_std().await).await? as i64;
         Ok(Response::new(proto::RestoreResponse { experiment_count }))
     }
 }

@@ -6,8 +6,8 @@ use super::admission::Identity;
 use super::proto::decision_service_server::DecisionService;
 use super::proto::{self, choose_result, reward_result};
 use super::{Api, wire};
-use crate::engine::Choice;
-use crate::experiment::{Result, limits, require};
+use crate::base::{Result, limits, require};
+use crate::engine::serve::{self, Choice, ExperimentCredit};
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -19,69 +19,67 @@ fn open<T>(request: Request<T>) -> Result<(Identity, T), Status> {
     ))
 }
 
-/// Hands the sound items to `answer`, and puts its answers among the refusals of the others.
+/// Hands the valid items to `answer`, and returns its answers and the errors of the others in the
+/// order of `items`.
 async fn each<A, B, F: Future<Output = Vec<Result<B>>>>(
     items: impl Iterator<Item = Result<A>>,
     answer: impl FnOnce(Vec<A>) -> F,
 ) -> Vec<Result<B>> {
-    let (mut sound, mut refusals) = (Vec::with_capacity(items.size_hint().0), Vec::new());
-    for (place, item) in items.enumerate() {
+    let (mut valid, mut refusals) = (Vec::with_capacity(items.size_hint().0), Vec::new());
+    for (index, item) in items.enumerate() {
         match item {
-            Ok(item) => sound.push(item),
-            Err(refusal) => refusals.push((place, refusal)),
+            Ok(item) => valid.push(item),
+            Err(refusal) => refusals.push((index, refusal)),
         }
     }
-    let mut answers = answer(sound).await;
-    refusals.into_iter().for_each(|(place, refusal)| answers.insert(place, Err(refusal)));
+    let mut answers = answer(valid).await;
+    refusals.into_iter().for_each(|(index, refusal)| answers.insert(index, Err(refusal)));
     answers
 }
 
-impl Api {
-    fn admit_batch(&self, identity: Identity, size: usize) -> Result<()> {
-        require(size <= limits::BATCH, "requests", || {
-            format!("has {size} items; the limit on a batch is {}", limits::BATCH)
-        })?;
-        self.admission.spend(identity, size)
-    }
+fn admit_batch(api: &Api, identity: Identity, size: usize) -> Result<()> {
+    require(size <= limits::BATCH, "requests", || {
+        format!("has {size} items; the limit on a batch is {}", limits::BATCH)
+    })?;
+    api.admission.spend(identity, size)
+}
 
-    pub(super) async fn choose_each(
-        &self,
-        identity: Identity,
-        requests: Vec<proto::ChooseRequest>,
-    ) -> Result<Vec<Result<Choice>>> {
-        self.admit_batch(identity, requests.len())?;
-        let requests = requests.into_iter().map(|request| {
-            let is_bot = identity.is_crawler(&request.user_agent);
-            wire::choice_request(request, is_bot)
-        });
-        Ok(each(requests, |requests| self.engine.choose(identity.caller(), requests)).await)
-    }
+pub(super) async fn choose_each(
+    api: &Api,
+    identity: Identity,
+    requests: Vec<proto::ChooseRequest>,
+) -> Result<Vec<Result<Choice>>> {
+    admit_batch(api, identity, requests.len())?;
+    let requests = requests.into_iter().map(|request| {
+        let is_bot = identity.is_crawler(&request.user_agent);
+        wire::choice_request(request, is_bot)
+    });
+    Ok(each(requests, |requests| serve::choose(&api.engine, identity.caller(), requests)).await)
+}
 
-    async fn reward_each(
-        &self,
-        identity: Identity,
-        requests: Vec<proto::RewardRequest>,
-    ) -> Result<Vec<Result<proto::RewardResponse>>> {
-        self.admit_batch(identity, requests.len())?;
-        let requests = requests.into_iter().map(TryInto::try_into);
-        let results =
-            each(requests, |requests| self.engine.reward(identity.caller(), requests)).await;
-        let credit = |credit: &crate::engine::Credit| {
-            self.metrics.count_reward(credit.outcome);
-            credit.into()
-        };
-        let response = |credits: Vec<_>| proto::RewardResponse {
-            credits: credits.iter().map(credit).collect(),
-        };
-        Ok(results.into_iter().map(|result| result.map(response)).collect())
-    }
+async fn reward_each(
+    api: &Api,
+    identity: Identity,
+    requests: Vec<proto::RewardRequest>,
+) -> Result<Vec<Result<proto::RewardResponse>>> {
+    admit_batch(api, identity, requests.len())?;
+    let requests = requests.into_iter().map(TryInto::try_into);
+    let results =
+        each(requests, |requests| serve::reward(&api.engine, identity.caller(), requests)).await;
+    let credit = |credit: &ExperimentCredit| {
+        api.metrics.count_reward(credit.credit.outcome);
+        credit.into()
+    };
+    let response =
+        |credits: Vec<_>| proto::RewardResponse { credits: credits.iter().map(credit).collect() };
+    Ok(results.into_iter().map(|result| result.map(response)).collect())
 }
 
 #[tonic::async_trait]
 impl DecisionService for Api {
     async fn choose(&self, request: Request<proto::ChooseRequest>) -> Reply<proto::ChooseResponse> {
         let (identity, request) = open(request)?;
-        Ok(Response::new(self.choose_each(identity, vec![request]).await?.swap_remove(0)?.into()))
+        Ok(Response::new(choose_each(self, identity, vec![request]).await?.swap_remove(0)?.into()))
     }
 
     async fn batch_choose(
@@ -96,20 +94,20 @@ impl DecisionService for Api {
             }),
         };
         let results =
-            self.choose_each(identity, batch.requests).await?.into_iter().map(result).collect();
+            choose_each(self, identity, batch.requests).await?.into_iter().map(result).collect();
         Ok(Response::new(proto::BatchChooseResponse { results }))
     }
 
     async fn expose(&self, request: Request<proto::ExposeRequest>) -> Reply<proto::ExposeResponse> {
         let (identity, request) = open(request)?;
         self.admission.spend(identity, 1)?;
-        let outcome = self.engine.expose(identity.caller(), &request.decision_id).await?;
+        let outcome = serve::expose(&self.engine, identity.caller(), &request.decision_id).await?;
         Ok(Response::new(proto::ExposeResponse { outcome: proto::Outcome::from(outcome).into() }))
     }
 
     async fn reward(&self, request: Request<proto::RewardRequest>) -> Reply<proto::RewardResponse> {
         let (identity, request) = open(request)?;
-        Ok(Response::new(self.reward_each(identity, vec![request]).await?.swap_remove(0)?))
+        Ok(Response::new(reward_each(self, identity, vec![request]).await?.swap_remove(0)?))
     }
 
     async fn batch_reward(
@@ -124,7 +122,7 @@ impl DecisionService for Api {
             }),
         };
         let results =
-            self.reward_each(identity, batch.requests).await?.into_iter().map(result).collect();
+            reward_each(self, identity, batch.requests).await?.into_iter().map(result).collect();
         Ok(Response::new(proto::BatchRewardResponse { results }))
     }
 
@@ -133,7 +131,7 @@ impl DecisionService for Api {
         request: Request<proto::LinkUnitsRequest>,
     ) -> Reply<proto::LinkUnitsResponse> {
         let proto::LinkUnitsRequest { unit_id, alias_id } = request.into_inner();
-        self.engine.link(&unit_id, &alias_id).await?;
+        serve::link(&self.engine, &unit_id, &alias_id).await?;
         Ok(Response::new(proto::LinkUnitsResponse {}))
     }
 }

@@ -9,8 +9,11 @@ use tonic::{Request, Response, Status};
 
 use super::proto::experiment_service_server::ExperimentService;
 use super::{Api, mask, proto, wire};
-use crate::engine::Change;
-use crate::experiment::{Error, Experiment, Result, Segment, require};
+use crate::base::{Error, Result, Segment, require};
+use crate::engine::admin::{self, Change};
+use crate::engine::serve;
+use crate::experiment::Experiment;
+use crate::report::Report;
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -22,29 +25,27 @@ fn page_size(asked: i32, usual: usize, most: usize) -> Result<usize> {
     Ok(if asked == 0 { usual } else { most.min(asked as usize) })
 }
 
-fn token(place: Option<impl Serialize>) -> String {
-    let bytes = place.and_then(|place| postcard::to_stdvec(&place).ok());
+fn token(cursor: Option<impl Serialize>) -> String {
+    let bytes = cursor.and_then(|cursor| postcard::to_stdvec(&cursor).ok());
     URL_SAFE_NO_PAD.encode(bytes.unwrap_or_default())
 }
 
-fn place<T: DeserializeOwned>(token: &str) -> Result<Option<T>> {
-    let place = || postcard::from_bytes(&URL_SAFE_NO_PAD.decode(token).ok()?).ok();
+fn cursor<T: DeserializeOwned>(token: &str) -> Result<Option<T>> {
+    let cursor = || postcard::from_bytes(&URL_SAFE_NO_PAD.decode(token).ok()?).ok();
     let foreign = || Error::invalid("page_token", "is not one that this method returned");
-    (!token.is_empty()).then(|| place().ok_or_else(foreign)).transpose()
+    (!token.is_empty()).then(|| cursor().ok_or_else(foreign)).transpose()
 }
 
 fn required<T>(field: &str, value: Option<T>) -> Result<T> {
     value.ok_or_else(|| Error::invalid(field, "is required"))
 }
 
-impl Api {
-    fn show(&self, experiment: &Experiment) -> Reply<proto::Experiment> {
-        Ok(Response::new(wire::show_experiment(experiment, self.engine.now())))
-    }
+fn show(api: &Api, experiment: &Experiment) -> Reply<proto::Experiment> {
+    Ok(Response::new(wire::show_experiment(experiment, api.engine.now())))
+}
 
-    async fn change(&self, id: &str, etag: String, change: Change) -> Reply<proto::Experiment> {
-        self.show(&self.engine.change(id, etag, change).await?)
-    }
+async fn change(api: &Api, id: &str, etag: String, change: Change) -> Reply<proto::Experiment> {
+    show(api, &admin::change(&api.engine, id, etag, change).await?)
 }
 
 #[tonic::async_trait]
@@ -55,14 +56,14 @@ impl ExperimentService for Api {
     ) -> Reply<proto::Experiment> {
         let request = request.into_inner();
         let draft = required("experiment", request.experiment)?.try_into()?;
-        self.show(&self.engine.create(draft, request.validate_only).await?)
+        show(self, &admin::create(&self.engine, draft, request.validate_only).await?)
     }
 
     async fn get_experiment(
         &self,
         request: Request<proto::GetExperimentRequest>,
     ) -> Reply<proto::Experiment> {
-        self.show(&self.engine.get(&request.get_ref().experiment_id).await?.experiment())
+        show(self, &admin::get(&self.engine, &request.get_ref().experiment_id).await?.experiment())
     }
 
     async fn list_experiments(
@@ -71,19 +72,21 @@ impl ExperimentService for Api {
     ) -> Reply<proto::ListExperimentsResponse> {
         let request = request.into_inner();
         let size = page_size(request.page_size, 100, 1_000)?;
-        let after: String = place(&request.page_token)?.unwrap_or_default();
+        let after: String = cursor(&request.page_token)?.unwrap_or_default();
         let ((catalog, _), now) = (self.engine.sync().await?, self.engine.now());
         let list = move || {
-            let (lives, mut bytes) = (catalog.page(&after, size + 1), 0);
-            let shown =
-                lives.iter().take(size).map(|live| wire::show_experiment(&live.experiment(), now));
+            let (states, mut bytes) = (catalog.page(&after, size + 1), 0);
+            let shown = states
+                .iter()
+                .take(size)
+                .map(|state| wire::show_experiment(&state.experiment(), now));
             let fits = |experiment: &proto::Experiment| {
                 let is_first = bytes == 0;
                 bytes += experiment.encoded_len();
                 is_first || bytes <= PAGE_BYTES
             };
             let experiments: Vec<_> = shown.take_while(fits).collect();
-            let last = experiments.last().filter(|_| experiments.len() < lives.len());
+            let last = experiments.last().filter(|_| experiments.len() < states.len());
             let next_page_token = token(last.map(|last| &last.id));
             Ok(proto::ListExperimentsResponse {
                 experiments,
@@ -105,7 +108,7 @@ impl ExperimentService for Api {
         let reviser = Box::new(move |old: &Experiment| {
             mask::apply(&old.draft().into(), &new, &paths)?.try_into()
         });
-        self.change(&id, etag, Change::Revise { reviser, dry_run: request.validate_only }).await
+        change(self, &id, etag, Change::Revise { reviser, dry_run: request.validate_only }).await
     }
 
     async fn delete_experiment(
@@ -113,7 +116,7 @@ impl ExperimentService for Api {
         request: Request<proto::DeleteExperimentRequest>,
     ) -> Reply<()> {
         let request = request.into_inner();
-        Ok(Response::new(self.engine.delete(&request.experiment_id, request.etag).await?))
+        Ok(Response::new(admin::delete(&self.engine, &request.experiment_id, request.etag).await?))
     }
 
     async fn pause_experiment(
@@ -121,7 +124,7 @@ impl ExperimentService for Api {
         request: Request<proto::PauseExperimentRequest>,
     ) -> Reply<proto::Experiment> {
         let request = request.into_inner();
-        self.change(&request.experiment_id, request.etag, Change::Pause).await
+        change(self, &request.experiment_id, request.etag, Change::Pause).await
     }
 
     async fn resume_experiment(
@@ -129,7 +132,7 @@ impl ExperimentService for Api {
         request: Request<proto::ResumeExperimentRequest>,
     ) -> Reply<proto::Experiment> {
         let request = request.into_inner();
-        self.change(&request.experiment_id, request.etag, Change::Resume).await
+        change(self, &request.experiment_id, request.etag, Change::Resume).await
     }
 
     async fn conclude_experiment(
@@ -137,7 +140,7 @@ impl ExperimentService for Api {
         request: Request<proto::ConcludeExperimentRequest>,
     ) -> Reply<proto::Experiment> {
         let request = request.into_inner();
-        self.change(&request.experiment_id, request.etag, Change::Conclude(request.variant_id))
+        change(self, &request.experiment_id, request.etag, Change::Conclude(request.variant_id))
             .await
     }
 
@@ -149,7 +152,7 @@ impl ExperimentService for Api {
         let variant = required("variant", request.variant)?
             .try_into()
             .map_err(|e: Error| e.within("variant"))?;
-        self.change(&request.experiment_id, request.etag, Change::AddVariant(variant)).await
+        change(self, &request.experiment_id, request.etag, Change::AddVariant(variant)).await
     }
 
     async fn retire_variant(
@@ -157,15 +160,20 @@ impl ExperimentService for Api {
         request: Request<proto::RetireVariantRequest>,
     ) -> Reply<proto::Experiment> {
         let request = request.into_inner();
-        self.change(&request.experiment_id, request.etag, Change::RetireVariant(request.variant_id))
-            .await
+        change(
+            self,
+            &request.experiment_id,
+            request.etag,
+            Change::RetireVariant(request.variant_id),
+        )
+        .await
     }
 
     async fn get_report(&self, request: Request<proto::GetReportRequest>) -> Reply<proto::Report> {
         let proto::GetReportRequest { experiment_id, segment } = request.into_inner();
         let path = Segment::parse(&segment)?;
-        let (live, now) = (self.engine.get(&experiment_id).await?, self.engine.now());
-        let report = move || live.analyse(&path, now, |_, analysis| analysis.report());
+        let (state, now) = (admin::get(&self.engine, &experiment_id).await?, self.engine.now());
+        let report = move || state.analyse(&path, now, Report::of);
         let report = self.engine.compute(report).await?;
         Ok(Response::new(proto::Report { experiment_id, segment, ..report.into() }))
     }
@@ -177,9 +185,10 @@ impl ExperimentService for Api {
         let request = request.into_inner();
         let (top, order) = (Segment::parse(&request.segment)?, wire::segment_order(request.order)?);
         let size = page_size(request.page_size, 100, 1_000)?;
-        let start = place::<u32>(&request.page_token)?.unwrap_or(0) as usize;
-        let (live, now) = (self.engine.get(&request.experiment_id).await?, self.engine.now());
-        let list = move || Ok(live.segments(&top, order, start..start + size + 1, now));
+        let start = cursor::<u32>(&request.page_token)?.unwrap_or(0) as usize;
+        let (state, now) =
+            (admin::get(&self.engine, &request.experiment_id).await?, self.engine.now());
+        let list = move || state.segments(&top, order, start..start + size + 1, now);
         let found = self.engine.compute(list).await?;
         Ok(Response::new(proto::ListSegmentsResponse {
             next_page_token: token((found.len() > size).then_some((start + size) as u32)),
@@ -193,9 +202,9 @@ impl ExperimentService for Api {
     ) -> Reply<proto::ExportCountsResponse> {
         let request = request.into_inner();
         let (size, from) =
-            (page_size(request.page_size, 10_000, 10_000)?, place(&request.page_token)?);
-        let live = self.engine.get(&request.experiment_id).await?;
-        let (rows, next) = self.engine.compute(move || live.export(from, size)).await?;
+            (page_size(request.page_size, 10_000, 10_000)?, cursor(&request.page_token)?);
+        let state = admin::get(&self.engine, &request.experiment_id).await?;
+        let (rows, next) = self.engine.compute(move || state.export(from, size)).await?;
         let rows = rows.into_iter().map(Into::into).collect();
         Ok(Response::new(proto::ExportCountsResponse { rows, next_page_token: token(next) }))
     }
@@ -207,7 +216,8 @@ impl ExperimentService for Api {
         let proto::ImportCountsRequest { experiment_id, import_id, rows, validate_only } =
             request.into_inner();
         let rows = wire::each_of("rows", rows)?;
-        let duplicate = self.engine.import(&experiment_id, &import_id, rows, validate_only).await?;
+        let duplicate =
+            admin::import(&self.engine, &experiment_id, import_id, rows, validate_only).await?;
         Ok(Response::new(proto::ImportCountsResponse { duplicate }))
     }
 
@@ -215,7 +225,8 @@ impl ExperimentService for Api {
         &self,
         request: Request<proto::ForgetUnitRequest>,
     ) -> Reply<proto::ForgetUnitResponse> {
-        let assignment_count = self.engine.forget(&request.get_ref().unit_id).await? as i64;
+        let assignment_count =
+            serve::forget(&self.engine, &request.get_ref().unit_id).await? as i64;
         Ok(Response::new(proto::ForgetUnitResponse { assignment_count }))
     }
 }

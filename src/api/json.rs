@@ -4,15 +4,22 @@ use std::io;
 use std::sync::LazyLock;
 
 use prost::{Message, Name};
-use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor, SerializeOptions};
+use prost_reflect::{
+    DescriptorPool, DynamicMessage, MessageDescriptor, MethodDescriptor, SerializeOptions,
+};
 use serde_json::ser::Formatter;
 
 use super::proto;
-use crate::experiment::{Error, Result};
+use crate::base::{Error, Result};
 
 #[expect(clippy::expect_used, reason = "the build script has compiled these")]
-pub static POOL: LazyLock<DescriptorPool> =
+static POOL: LazyLock<DescriptorPool> =
     LazyLock::new(|| DescriptorPool::decode(proto::DESCRIPTORS).expect("valid descriptors"));
+
+/// Every method of every service.
+pub fn methods() -> impl Iterator<Item = MethodDescriptor> {
+    POOL.services().flat_map(|service| service.methods().collect::<Vec<_>>())
+}
 
 pub fn reflect<M: Message + Name>(message: &M) -> Result<DynamicMessage> {
     let descriptor = POOL.get_message_by_name(&M::full_name());

@@ -8,7 +8,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use constant_time_eq::constant_time_eq;
 use serde::{Deserialize, Serialize};
 
-use crate::experiment::{Result, require};
+use crate::base::{Result, require};
 
 /// What a key may do.
 #[derive(

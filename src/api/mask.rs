@@ -3,7 +3,7 @@
 use prost_reflect::{DynamicMessage, ReflectMessage, Value};
 
 use super::{json, proto};
-use crate::experiment::{Error, Result};
+use crate::base::{Error, Result};
 
 /// `old` with the fields that `paths` name taken from `new`.
 pub fn apply(

@@ -9,8 +9,11 @@ use metrics_exporter_prometheus::{BuildError, PrometheusBuilder, PrometheusRecor
 use tonic::Code;
 
 use super::status::in_connect;
-use crate::engine::{Engine, Live};
-use crate::experiment::{Outcome, Result, State, Timestamp, VerdictState};
+use crate::attribution::Outcome;
+use crate::base::{Result, Timestamp};
+use crate::engine::{Engine, ExperimentState};
+use crate::experiment::LifecycleState;
+use crate::report::VerdictState;
 
 /// Experiments get series until they would take this much; `docs/operations.md` gives the order.
 const EXPERIMENT_BYTES: usize = 9_000_000;
@@ -54,6 +57,10 @@ impl Metrics {
                 "banditd_experiments_omitted",
                 "Experiments that this scrape had no room for."
             );
+            describe_gauge!(
+                "banditd_experiments_unsupported",
+                "Experiments that this node cannot serve, as when a newer banditd has changed them."
+            );
             let rewards =
                 OUTCOMES.map(|outcome| counter!("banditd_rewards_total", "outcome" => outcome));
             (rewards, histogram!("banditd_store_duration_seconds"))
@@ -73,7 +80,7 @@ impl Metrics {
     }
 
     /// Sorts the histograms' samples into buckets, which would otherwise pile up between scrapes.
-    pub fn tidy(&self) {
+    pub fn run_upkeep(&self) {
         self.recorder.handle().run_upkeep();
     }
 
@@ -83,34 +90,42 @@ impl Metrics {
             let _ = engine.sync().await;
         }
         let (source, own, health) = (engine.clone(), self.recorder.handle(), engine.store_health());
-        let (series, count, omitted) =
-            engine.compute(move || experiments(source.all(), source.now())).await?;
+        let render = move || {
+            let (states, unsupported) = source.catalog().supported();
+            Ok((
+                states.len() + unsupported.len(),
+                unsupported.len(),
+                experiments(states, source.now())?,
+            ))
+        };
+        let (count, unsupported, (series, omitted)) = engine.compute(render).await?;
         with_local_recorder(&self.recorder, || {
             gauge!("banditd_store_queue_depth").set(health.queue_depth as f64);
             gauge!("banditd_store_up").set(f64::from(!health.failing));
             gauge!("banditd_sync_lag_seconds").set(std::time::Duration::from(engine.lag()));
             gauge!("banditd_experiments").set(count as f64);
             gauge!("banditd_experiments_omitted").set(omitted as f64);
+            gauge!("banditd_experiments_unsupported").set(unsupported as f64);
         });
         engine.compute(move || Ok(own.render() + &series)).await
     }
 }
 
-/// The experiments' series, how many experiments there are, and how many of them were left out.
-fn experiments(mut lives: Vec<Arc<Live>>, now: Timestamp) -> Result<(String, usize, usize)> {
-    lives.sort_by_cached_key(|live| {
-        (live.experiment().state(now).is_finished(), Reverse(live.total().exposures))
+/// The experiments' series, and how many experiments had no room.
+fn experiments(mut states: Vec<Arc<ExperimentState>>, now: Timestamp) -> Result<(String, usize)> {
+    states.sort_by_cached_key(|state| {
+        (state.experiment().state(now).is_finished(), Reverse(state.total().exposures))
     });
     let mut bytes = 0;
-    let fits = |live: &&Arc<Live>| {
-        let experiment = live.experiment();
+    let fits = |state: &&Arc<ExperimentState>| {
+        let experiment = state.experiment();
         let series = SERIES_BYTES + experiment.id.as_str().len();
         let variants =
             experiment.variants.live().iter().map(|&k| experiment.variants[k].id.as_str().len());
         bytes += 3 * series + variants.map(|id| 4 * (series + id)).sum::<usize>();
         bytes <= EXPERIMENT_BYTES
     };
-    let shown: Vec<_> = lives.iter().take_while(fits).collect();
+    let shown: Vec<_> = states.iter().take_while(fits).collect();
     // A recorder for this scrape alone, so that what has been deleted or retired leaves no series.
     let recorder = PrometheusBuilder::new().build_recorder();
     with_local_recorder(&recorder, || {
@@ -127,26 +142,27 @@ fn experiments(mut lives: Vec<Arc<Live>>, now: Timestamp) -> Result<(String, usi
         );
         describe_gauge!("banditd_verdict_stop", "Whether the verdict is to stop.");
         describe_gauge!("banditd_running", "Whether the experiment is running.");
-        shown.iter().try_for_each(|live| record(live, now))
+        shown.iter().try_for_each(|state| record(state, now))
     })?;
-    Ok((recorder.handle().render(), lives.len(), lives.len() - shown.len()))
+    Ok((recorder.handle().render(), states.len() - shown.len()))
 }
 
-fn record(live: &Live, now: Timestamp) -> Result<()> {
-    let (experiment, summary) = (live.experiment(), live.summary(now)?);
+fn record(state: &ExperimentState, now: Timestamp) -> Result<()> {
+    let (experiment, summary) = (state.experiment(), state.summary(now)?);
     let id = ("experiment", experiment.id.to_string());
     let labels = [id.clone()];
     gauge!("banditd_regret", &labels).set(summary.regret);
     gauge!("banditd_verdict_stop", &labels)
         .set(f64::from(summary.verdict.state == VerdictState::Stop));
-    gauge!("banditd_running", &labels).set(f64::from(experiment.state(now) == State::Running));
-    for standing in &summary.variants {
+    gauge!("banditd_running", &labels)
+        .set(f64::from(experiment.state(now) == LifecycleState::Running));
+    for variant in &summary.variants {
         let (labels, served) =
-            ([id.clone(), ("variant", standing.id.to_string())], live.served(standing.number));
+            ([id.clone(), ("variant", variant.id.to_string())], state.local.served(variant.number));
         counter!("banditd_exposures_total", &labels).absolute(served.exposures);
         counter!("banditd_conversions_total", &labels).absolute(served.conversions);
-        gauge!("banditd_win_probability", &labels).set(standing.win_probability);
-        gauge!("banditd_expected_loss", &labels).set(standing.expected_loss);
+        gauge!("banditd_win_probability", &labels).set(variant.win_probability);
+        gauge!("banditd_expected_loss", &labels).set(variant.expected_loss);
     }
     Ok(())
 }

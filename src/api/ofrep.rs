@@ -8,23 +8,24 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::admission::Identity;
-use super::keys::Role;
-use super::{Api, Request, Response, http_status, proto, respond};
-use crate::engine::{Caller, Choice};
-use crate::experiment::{Error, Reason, Result, limits};
+use super::decisions::choose_each;
+use super::{Api, Request, Response, access, http_status, proto, respond};
+use crate::base::{Error, Id, Result, limits};
+use crate::engine::serve::{Caller, Choice};
+use crate::experiment::Reason;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Evaluation {
-    context: Context,
+    context: EvaluationContext,
 }
 
 /// The attributes that mean something to us. Callers send others too.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Context {
+struct EvaluationContext {
     targeting_key: Option<String>,
-    segment: Option<Path>,
+    segment: Option<SegmentPath>,
     candidates: Vec<String>,
     force_variant_id: String,
     defer_exposure: bool,
@@ -33,16 +34,16 @@ struct Context {
 
 #[derive(Clone, Deserialize)]
 #[serde(untagged, expecting = "a string or a list of strings")]
-enum Path {
+enum SegmentPath {
     Part(String),
     Parts(Vec<String>),
 }
 
-impl Context {
+impl EvaluationContext {
     fn request(self, experiment_id: String) -> proto::ChooseRequest {
         let segment = match self.segment {
-            Some(Path::Part(part)) => vec![part],
-            Some(Path::Parts(parts)) => parts,
+            Some(SegmentPath::Part(part)) => vec![part],
+            Some(SegmentPath::Parts(parts)) => parts,
             None => Vec::new(),
         };
         let Self { candidates, force_variant_id, defer_exposure, user_agent, .. } = self;
@@ -85,79 +86,75 @@ fn failure(key: &str, error: &Error) -> Value {
     json!({ "key": key, "errorCode": code, "errorDetails": error.to_string() })
 }
 
-impl Api {
-    /// Evaluates `flag`, or all flags.
-    pub async fn evaluate(&self, flag: Option<&str>, request: Request, peer: IpAddr) -> Response {
-        self.try_evaluate(flag, request, peer).await.unwrap_or_else(|error| {
-            let body = failure(flag.unwrap_or_default(), &error);
-            let is_missing = body["errorCode"] == "FLAG_NOT_FOUND";
-            let status = if is_missing { StatusCode::NOT_FOUND } else { http_status(&error) };
-            respond(status, "application/json", body.to_string())
-        })
-    }
+/// Evaluates `flag`, or all flags.
+pub async fn evaluate(api: &Api, flag: Option<&str>, request: Request, peer: IpAddr) -> Response {
+    try_evaluate(api, flag, request, peer).await.unwrap_or_else(|error| {
+        let body = failure(flag.unwrap_or_default(), &error);
+        let is_missing = body["errorCode"] == "FLAG_NOT_FOUND";
+        let status = if is_missing { StatusCode::NOT_FOUND } else { http_status(&error) };
+        respond(status, "application/json", body.to_string())
+    })
+}
 
-    async fn try_evaluate(
-        &self,
-        flag: Option<&str>,
-        mut request: Request,
-        peer: IpAddr,
-    ) -> Result<Response> {
-        let identity = self.admission.identify(&request, peer, &[Role::Server, Role::Browser])?;
-        let mut reservation = self.admission.reserve(identity)?;
-        let asked = reservation.read_plain(&mut request).await?;
-        let reader = &mut serde_json::Deserializer::from_slice(if asked.is_empty() {
-            b"{}"
-        } else {
-            &asked
-        });
-        let Evaluation { context } = serde_path_to_error::deserialize(reader).map_err(|error| {
-            let field =
-                if error.inner().is_data() { error.path().to_string() } else { "body".into() };
-            Error::invalid(field, format!("{:.400}", error.inner().to_string()))
-        })?;
-        if let Some(flag) = flag {
-            let choice = self
-                .choose_each(identity, vec![context.request(flag.into())])
-                .await?
-                .swap_remove(0)?;
-            return Ok(respond(StatusCode::OK, "application/json", success(&choice).to_string()));
-        }
-        let body = json!({ "flags": self.evaluate_all(identity, context).await? }).to_string();
-        let digest = blake3::Hasher::new().update(&asked).update(body.as_bytes()).finalize();
-        let etag = HeaderValue::try_from(format!("\"{:.32}\"", digest.to_hex().as_str())).ok();
-        let mut response = match request.headers().get(IF_NONE_MATCH) == etag.as_ref() {
-            true => respond(StatusCode::NOT_MODIFIED, "application/json", ""),
-            false => respond(StatusCode::OK, "application/json", body),
-        };
-        response.headers_mut().extend(etag.map(|etag| (ETAG, etag)));
-        Ok(response)
+async fn try_evaluate(
+    api: &Api,
+    flag: Option<&str>,
+    mut request: Request,
+    peer: IpAddr,
+) -> Result<Response> {
+    let identity = api.admission.identify(&request, peer, access::OFREP)?;
+    let mut reservation = api.admission.reserve(identity)?;
+    let asked = reservation.read_plain(&mut request).await?;
+    let reader =
+        &mut serde_json::Deserializer::from_slice(if asked.is_empty() { b"{}" } else { &asked });
+    let Evaluation { context } = serde_path_to_error::deserialize(reader).map_err(|error| {
+        let field = if error.inner().is_data() { error.path().to_string() } else { "body".into() };
+        Error::invalid(field, format!("{:.400}", error.inner().to_string()))
+    })?;
+    if let Some(flag) = flag {
+        let choice =
+            choose_each(api, identity, vec![context.request(flag.into())]).await?.swap_remove(0)?;
+        return Ok(respond(StatusCode::OK, "application/json", success(&choice).to_string()));
     }
+    let body = json!({ "flags": evaluate_all(api, identity, context).await? }).to_string();
+    let digest = blake3::Hasher::new().update(&asked).update(body.as_bytes()).finalize();
+    let etag = HeaderValue::try_from(format!("\"{:.32}\"", digest.to_hex().as_str())).ok();
+    let mut response = match request.headers().get(IF_NONE_MATCH) == etag.as_ref() {
+        true => respond(StatusCode::NOT_MODIFIED, "application/json", ""),
+        false => respond(StatusCode::OK, "application/json", body),
+    };
+    response.headers_mut().extend(etag.map(|etag| (ETAG, etag)));
+    Ok(response)
+}
 
-    /// Nobody has seen a flag just because it was fetched, so nothing is counted.
-    async fn evaluate_all(&self, identity: Identity, context: Context) -> Result<Vec<Value>> {
-        let is_public = identity.caller() == Caller::Browser;
-        let ids = self.engine.first_ids(is_public, limits::BATCH + 1);
-        if ids.len() > limits::BATCH {
-            let limit = limits::BATCH;
-            return Err(Error::Exhausted(format!(
-                "the limit is {limit} flags at once; evaluate them singly"
-            )));
-        }
-        let Context { targeting_key, segment, user_agent, .. } = context;
-        let context = Context {
-            targeting_key,
-            segment,
-            user_agent,
-            defer_exposure: true,
-            ..Context::default()
-        };
-        // Checked once, before it is copied for every flag.
-        super::wire::choice_request(context.clone().request(String::new()), false)?;
-        let requests = ids.iter().map(|id| context.clone().request(id.to_string())).collect();
-        let result = |(id, choice): (&crate::experiment::Id, Result<Choice>)| match choice {
-            Ok(choice) => success(&choice),
-            Err(error) => failure(id.as_str(), &error),
-        };
-        Ok(ids.iter().zip(self.choose_each(identity, requests).await?).map(result).collect())
+/// Nobody has seen a flag just because it was fetched, so nothing is counted.
+async fn evaluate_all(
+    api: &Api,
+    identity: Identity,
+    context: EvaluationContext,
+) -> Result<Vec<Value>> {
+    let is_public = identity.caller() == Caller::Browser;
+    let ids = api.engine.first_ids(is_public, limits::BATCH + 1);
+    if ids.len() > limits::BATCH {
+        let limit = limits::BATCH;
+        return Err(Error::Exhausted(format!(
+            "the limit is {limit} flags at once; evaluate them singly"
+        )));
     }
+    let EvaluationContext { targeting_key, segment, user_agent, .. } = context;
+    let context = EvaluationContext {
+        targeting_key,
+        segment,
+        user_agent,
+        defer_exposure: true,
+        ..EvaluationContext::default()
+    };
+    // Checked once, before it is copied for every flag.
+    super::wire::choice_request(context.clone().request(String::new()), false)?;
+    let requests = ids.iter().map(|id| context.clone().request(id.to_string())).collect();
+    let result = |(id, choice): (&Id, Result<Choice>)| match choice {
+        Ok(choice) => success(&choice),
+        Err(error) => failure(id.as_str(), &error),
+    };
+    Ok(ids.iter().zip(choose_each(api, identity, requests).await?).map(result).collect())
 }

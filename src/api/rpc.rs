@@ -23,8 +23,8 @@ use super::keys::Role;
 use super::proto::backup_service_server::BackupServiceServer;
 use super::proto::decision_service_server::DecisionServiceServer;
 use super::proto::experiment_service_server::ExperimentServiceServer;
-use super::{Api, Request, Response, json, respond};
-use crate::experiment::{Error, Result, limits};
+use super::{Api, Request, Response, access, json, respond};
+use crate::base::{Error, Result, limits};
 
 /// Who an endpoint is for. With `--admin-listen` each has a port of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,24 +43,27 @@ enum Service {
 pub struct Method {
     descriptor: MethodDescriptor,
     service: Service,
-    /// Besides the admin.
+
     roles: &'static [Role],
     /// By status code.
     durations: [OnceLock<Histogram>; 17],
 }
 
 impl Method {
-    fn new(descriptor: MethodDescriptor) -> Self {
-        let name = descriptor.name();
-        let only_reads = ["Get", "List", "Export"].iter().any(|verb| name.starts_with(verb));
-        let (service, roles): (_, &[Role]) = match descriptor.parent_service().name() {
-            "DecisionService" if name == "LinkUnits" => (Service::Decisions, &[Role::Server]),
-            "DecisionService" => (Service::Decisions, &[Role::Server, Role::Browser]),
-            "ExperimentService" if only_reads => (Service::Experiments, &[Role::Viewer]),
-            "ExperimentService" => (Service::Experiments, &[]),
-            _ => (Service::Backups, &[]),
+    /// `None` if it is not in the table of access.
+    fn new(descriptor: MethodDescriptor) -> Option<Self> {
+        let service = match descriptor.parent_service().name() {
+            "DecisionService" => Service::Decisions,
+            "ExperimentService" => Service::Experiments,
+            "BackupService" => Service::Backups,
+            _ => return None,
         };
-        Self { descriptor, service, roles, durations: Default::default() }
+        let roles = access::roles(descriptor.full_name())?;
+        Some(Self { descriptor, service, roles, durations: Default::default() })
+    }
+
+    fn path(&self) -> String {
+        format!("/{}/{}", self.descriptor.parent_service().full_name(), self.descriptor.name())
     }
 
     pub fn audience(&self) -> Audience {
@@ -108,12 +111,9 @@ pub struct Rpc {
 
 impl Rpc {
     pub fn new(api: Arc<Api>) -> Self {
-        let methods =
-            json::POOL.services().flat_map(|service| service.methods().collect::<Vec<_>>());
-        let path =
-            |m: &MethodDescriptor| format!("/{}/{}", m.parent_service().full_name(), m.name());
+        let methods = json::methods().filter_map(Method::new);
         Self {
-            methods: methods.map(|method| (path(&method), Arc::new(Method::new(method)))).collect(),
+            methods: methods.map(|method| (method.path(), Arc::new(method))).collect(),
             decisions: DecisionServiceServer::from_arc(api.clone()).accept_compressed(Gzip),
             experiments: ExperimentServiceServer::from_arc(api.clone()).accept_compressed(Gzip),
             backups: BackupServiceServer::new(api.clone()),
@@ -199,7 +199,8 @@ impl Rpc {
     }
 }
 
-/// A call that is refused has its status in its headers. The codec's own statuses are put in our terms.
+/// Turns a response that carries an error status into that status. An error from tonic's codec is
+/// replaced by one of ours, which names the cause.
 fn refusal_of(response: Response) -> Result<Response, Status> {
     match Status::from_header_map(response.headers()) {
         None => Ok(response),

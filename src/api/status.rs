@@ -7,7 +7,7 @@ use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 
 use super::proto;
-use crate::experiment::Error;
+use crate::base::Error;
 
 fn classify(error: &Error) -> (Code, &'static str) {
     match error {

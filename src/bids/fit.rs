@@ -4,17 +4,18 @@ use std::collections::{HashMap, HashSet};
 
 use rayon::prelude::*;
 
-use super::{Account, Keyword};
-use crate::experiment::{Result, require};
-use crate::stats::multilevel::{self, Hierarchy, Mixture, OrderValue, Sales, Shrunk, Unit};
+use super::Keyword;
+use super::multilevel::{self, Binomial, Hierarchy, Mixture, OrderValue, Sales, Shrunk};
+use super::view::AccountView;
+use crate::base::{Error, Result, require};
 use crate::stats::{Beta, Cdf};
 use crate::table::folded;
 
 /// A keyword is huge with this many clicks, if that is also this many times the median's.
 const HUGE_CLICKS: f64 = 100.0;
 const HUGE_MULTIPLE: f64 = 10.0;
-/// A huge keyword stands apart if its group's other keywords make so high a rate less likely than this.
-const APART: f64 = 0.01;
+/// A huge keyword is an outlier if its group's other keywords make so high a rate less likely than this.
+const OUTLIER: f64 = 0.01;
 
 /// How much keywords learn from each other.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -35,7 +36,7 @@ pub enum Pooling {
 pub enum Target {
     /// The cost of one conversion.
     Cpa(f64),
-    /// The conversion value for each unit of cost: 4 is 400%.
+    /// The conversion value for each item of cost: 4 is 400%.
     Roas(f64),
 }
 
@@ -54,184 +55,6 @@ impl Default for Options {
     fn default() -> Self {
         Self { pooling: Pooling::Levels, confidence: 0.5, target: None }
     }
-}
-
-/// What is known of one keyword.
-#[derive(Clone, Debug, PartialEq, serde::Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Estimate {
-    /// Its expected conversion rate.
-    pub rate: f64,
-    /// The lower end of the rate's 95% interval.
-    pub rate_low: f64,
-    /// The upper end of that interval.
-    pub rate_high: f64,
-    /// The rate that it exceeds with the probability [`Options::confidence`].
-    pub rate_at_confidence: f64,
-    /// The weight of its observed rate against its group's, from 0 to 1.
-    pub own_data_weight: f64,
-    /// Its expected value for each click, under [`Target::Roas`].
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub value_per_click: Option<f64>,
-    /// The most to pay for a click.
-    pub bid: Option<f64>,
-    /// Anything unusual about it.
-    pub note: String,
-}
-
-/// The result of [`Account::fit`].
-#[derive(Clone, Debug, PartialEq)]
-pub struct Fit {
-    /// In the order of [`Account::keywords`].
-    pub keywords: Vec<Estimate>,
-    /// For each of [`Account::groups`], the rate of a keyword that has had no clicks.
-    pub groups: Vec<Beta>,
-}
-
-/// What the rate of a keyword in a node of the hierarchy is drawn from.
-type Priors = Box<dyn Fn(usize) -> Mixture + Sync>;
-
-impl Account {
-    /// Estimates every keyword's rate, on all cores.
-    ///
-    /// # Errors
-    ///
-    /// Says so if there is nothing to learn from, or names an option or a count that is out of range.
-    pub fn fit(&self, options: &Options) -> Result<Fit> {
-        self.validate(options)?;
-        let (hierarchy, nodes) = self.hierarchy(options.pooling == Pooling::Levels);
-        let unit = |keyword: &Keyword| Unit {
-            group: nodes[keyword.group],
-            trials: keyword.clicks,
-            successes: keyword.conversions.min(keyword.clicks),
-        };
-        let units: Vec<Unit> = self.keywords.iter().map(unit).collect();
-        let same = |mixture: Mixture| -> Priors { Box::new(move |_| mixture.clone()) };
-        let (priors, apart) = match options.pooling {
-            Pooling::None(prior) => (same(prior.into()), HashSet::new()),
-            Pooling::Exponential(rate) => {
-                (same(multilevel::exponential(&units, rate)), HashSet::new())
-            }
-            Pooling::Single | Pooling::Levels => {
-                let apart = standing_apart(&hierarchy, &units);
-                let rates = multilevel::rates(&hierarchy, &without(&units, &apart));
-                (Box::new(move |node| rates.of(node)) as Priors, apart)
-            }
-        };
-        let values = matches!(options.target, Some(Target::Roas(_))).then(|| {
-            let sales = |k: &Keyword| Sales {
-                group: nodes[k.group],
-                orders: k.conversions,
-                value: k.value,
-            };
-            let values = multilevel::order_values(
-                &hierarchy,
-                &self.keywords.iter().map(sales).collect::<Vec<_>>(),
-            );
-            values.ok_or_else(|| {
-                crate::experiment::Error::invalid(
-                    "file",
-                    "no conversion has a value, so there is none to bid on",
-                )
-            })
-        });
-        let values = values.transpose()?;
-        let estimate = |(i, unit): (usize, &Unit)| {
-            let prior = if apart.contains(&i) { Beta::FLAT.into() } else { priors(unit.group) };
-            let (keyword, value) = (&self.keywords[i], values.as_ref().map(|values| values[i]));
-            let notes = [
-                (
-                    keyword.conversions > keyword.clicks,
-                    "more conversions than clicks; capped for the model",
-                ),
-                (apart.contains(&i), "far above its group; estimated alone"),
-                (
-                    value.is_some_and(|value| value.is_freak),
-                    "its value looks like one huge order, and counts for little",
-                ),
-            ];
-            let note = notes
-                .iter()
-                .filter(|note| note.0)
-                .map(|note| note.1)
-                .collect::<Vec<_>>()
-                .join("; ");
-            options.estimate(prior.shrink(unit.successes, unit.trials), value, note)
-        };
-        Ok(Fit {
-            keywords: units.par_iter().enumerate().map(estimate).collect(),
-            groups: nodes.par_iter().map(|&node| priors(node).shrink(0.0, 0.0).belief).collect(),
-        })
-    }
-
-    fn validate(&self, options: &Options) -> Result<()> {
-        let confidence = options.confidence;
-        require((0.001..=0.999).contains(&confidence), "confidence", || {
-            format!("must be a probability between 0 and 1, such as 0.8, not {confidence}")
-        })?;
-        let is_positive = |number: f64| number > 0.0 && number.is_finite();
-        let target = options.target.map(|(Target::Cpa(target) | Target::Roas(target))| target);
-        require(target.is_none_or(is_positive), "target", || "must be a positive number".into())?;
-        let is_bad_rate =
-            matches!(options.pooling, Pooling::Exponential(rate) if !is_positive(rate));
-        require(!is_bad_rate, "hyperprior", || "needs a positive rate".into())?;
-        let is_sound = |path: &Vec<String>| path.len() == self.levels.len() && path.len() <= 3;
-        require(self.groups.iter().all(is_sound), "groups", || {
-            "each needs a part for each of up to three levels".into()
-        })?;
-        for keyword in &self.keywords {
-            let counts = [keyword.clicks, keyword.conversions, keyword.value];
-            let is_sound = keyword.group < self.groups.len()
-                && counts.iter().all(|count| (0.0..=1e15).contains(count));
-            require(is_sound, "keywords", || {
-                format!("{:.60?} needs a group, and counts from 0 to 1e15", keyword.text)
-            })?;
-        }
-        require(self.totals().0 > 0.0, "file", || {
-            "has no clicks at all, so there is nothing to learn from; export a longer time".into()
-        })
-    }
-
-    /// The tree of groups, and the node of each. A level that splits nothing is left out.
-    fn hierarchy(&self, has_levels: bool) -> (Hierarchy, Vec<usize>) {
-        let (mut hierarchy, mut nodes, mut width) =
-            (Hierarchy::default(), vec![0; self.groups.len()], 1);
-        let fold = |path: &Vec<String>| path.iter().map(|part| folded(part)).collect();
-        let paths: Vec<Vec<String>> = self.groups.iter().map(fold).collect();
-        for depth in (1..=self.levels.len()).filter(|_| has_levels) {
-            let distinct = paths.iter().map(|path| &path[..depth]).collect::<HashSet<_>>().len();
-            if std::mem::replace(&mut width, distinct) < distinct {
-                let mut made = HashMap::new();
-                for (node, path) in nodes.iter_mut().zip(&paths) {
-                    *node = *made.entry(&path[..depth]).or_insert_with(|| hierarchy.add(*node));
-                }
-            }
-        }
-        (hierarchy, nodes)
-    }
-}
-
-fn without(units: &[Unit], left_out: &HashSet<usize>) -> Vec<Unit> {
-    units.iter().enumerate().filter(|(i, _)| !left_out.contains(i)).map(|(_, unit)| *unit).collect()
-}
-
-/// The few huge keywords, a brand's as a rule, that convert far better than the rest of their groups.
-/// They are of another kind, and would teach the model that any keyword might be one of them.
-fn standing_apart(hierarchy: &Hierarchy, units: &[Unit]) -> HashSet<usize> {
-    let mut clicked: Vec<usize> = (0..units.len()).filter(|&i| units[i].trials > 0.0).collect();
-    clicked.sort_by(|&a, &b| units[b].trials.total_cmp(&units[a].trials));
-    let least = HUGE_CLICKS.max(HUGE_MULTIPLE * units[clicked[clicked.len() / 2]].trials);
-    let largest = clicked.iter().copied().take(20.max(clicked.len() / 50));
-    let mut huge: HashSet<usize> = largest.filter(|&i| units[i].trials >= least).collect();
-    if !huge.is_empty() {
-        let rates = multilevel::rates(hierarchy, &without(units, &huge));
-        huge.retain(|&i| {
-            let own = Cdf::of(Beta::FLAT.update(units[i].successes, units[i].trials));
-            let group = Cdf::of(rates.of(units[i].group).shrink(0.0, 0.0).belief);
-            group.below(own.quantile(0.025)) > 1.0 - APART
-        });
-    }
-    huge
 }
 
 impl Options {
@@ -265,4 +88,154 @@ impl Options {
             note,
         }
     }
+}
+
+/// What is known of one keyword.
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Estimate {
+    /// Its expected conversion rate.
+    pub rate: f64,
+    /// The lower end of the rate's 95% interval.
+    pub rate_low: f64,
+    /// The upper end of that interval.
+    pub rate_high: f64,
+    /// The rate that it exceeds with the probability [`Options::confidence`].
+    pub rate_at_confidence: f64,
+    /// The weight of its observed rate against its group's, from 0 to 1.
+    pub own_data_weight: f64,
+    /// Its expected value for each click, under [`Target::Roas`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value_per_click: Option<f64>,
+    /// The most to pay for a click.
+    pub bid: Option<f64>,
+    /// Anything unusual about it.
+    pub note: String,
+}
+
+/// What the rate of a keyword in a node of the hierarchy is drawn from.
+type Priors = Box<dyn Fn(usize) -> Mixture + Sync>;
+
+/// Each keyword's estimate, and each group's belief about a keyword without clicks.
+pub fn fit(account: AccountView<'_>, options: &Options) -> Result<(Vec<Estimate>, Vec<Beta>)> {
+    validate(account, options)?;
+    let (hierarchy, nodes) = hierarchy(account, options.pooling == Pooling::Levels);
+    let item = |keyword: &Keyword| Binomial {
+        group: nodes[keyword.group],
+        trials: keyword.clicks,
+        successes: keyword.conversions.min(keyword.clicks),
+    };
+    let items: Vec<Binomial> = account.keywords.iter().map(item).collect();
+    let same = |mixture: Mixture| -> Priors { Box::new(move |_| mixture.clone()) };
+    let (priors, outliers) = match options.pooling {
+        Pooling::None(prior) => (same(prior.into()), HashSet::new()),
+        Pooling::Exponential(rate) => (same(multilevel::exponential(&items, rate)), HashSet::new()),
+        Pooling::Single | Pooling::Levels => {
+            let outliers = outliers(&hierarchy, &items);
+            let rates = multilevel::rates(&hierarchy, &without(&items, &outliers));
+            (Box::new(move |node| rates.of(node)) as Priors, outliers)
+        }
+    };
+    let values = matches!(options.target, Some(Target::Roas(_))).then(|| {
+        let sales =
+            |k: &Keyword| Sales { group: nodes[k.group], orders: k.conversions, value: k.value };
+        let values = multilevel::order_values(
+            &hierarchy,
+            &account.keywords.iter().map(sales).collect::<Vec<_>>(),
+        );
+        values.ok_or_else(|| {
+            Error::invalid("file", "no conversion has a value, so there is none to bid on")
+        })
+    });
+    let values = values.transpose()?;
+    let estimate = |(i, item): (usize, &Binomial)| {
+        let prior = if outliers.contains(&i) { Beta::FLAT.into() } else { priors(item.group) };
+        let (keyword, value) = (&account.keywords[i], values.as_ref().map(|values| values[i]));
+        let notes = [
+            (
+                keyword.conversions > keyword.clicks,
+                "more conversions than clicks; capped for the model",
+            ),
+            (outliers.contains(&i), "far above its group; estimated alone"),
+            (
+                value.is_some_and(|value| value.is_outlier),
+                "its value looks like one huge order, and counts for little",
+            ),
+        ];
+        let note =
+            notes.iter().filter(|note| note.0).map(|note| note.1).collect::<Vec<_>>().join("; ");
+        options.estimate(prior.shrink(item.successes, item.trials), value, note)
+    };
+    Ok((
+        items.par_iter().enumerate().map(estimate).collect(),
+        nodes.par_iter().map(|&node| priors(node).shrink(0.0, 0.0).belief).collect(),
+    ))
+}
+
+fn validate(account: AccountView<'_>, options: &Options) -> Result<()> {
+    let confidence = options.confidence;
+    require((0.001..=0.999).contains(&confidence), "confidence", || {
+        format!("must be a probability between 0 and 1, such as 0.8, not {confidence}")
+    })?;
+    let is_positive = |number: f64| number > 0.0 && number.is_finite();
+    let target = options.target.map(|(Target::Cpa(target) | Target::Roas(target))| target);
+    require(target.is_none_or(is_positive), "target", || "must be a positive number".into())?;
+    let is_bad_rate = matches!(options.pooling, Pooling::Exponential(rate) if !is_positive(rate));
+    require(!is_bad_rate, "hyperprior", || "needs a positive rate".into())?;
+    let is_valid = |path: &Vec<String>| path.len() == account.levels.len() && path.len() <= 3;
+    require(account.groups.iter().all(is_valid), "groups", || {
+        "each needs a part for each of up to three levels".into()
+    })?;
+    for keyword in account.keywords {
+        let counts = [keyword.clicks, keyword.conversions, keyword.value];
+        let is_valid = keyword.group < account.groups.len()
+            && counts.iter().all(|count| (0.0..=1e15).contains(count));
+        require(is_valid, "keywords", || {
+            format!("{:.60?} needs a group, and counts from 0 to 1e15", keyword.text)
+        })?;
+    }
+    require(account.totals().0 > 0.0, "file", || {
+        "has no clicks at all, so there is nothing to learn from; export a longer time".into()
+    })
+}
+
+/// The tree of groups, and the node of each. A level that splits nothing is left out.
+fn hierarchy(account: AccountView<'_>, has_levels: bool) -> (Hierarchy, Vec<usize>) {
+    let (mut hierarchy, mut nodes, mut width) =
+        (Hierarchy::default(), vec![0; account.groups.len()], 1);
+    let fold = |path: &Vec<String>| path.iter().map(|part| folded(part)).collect();
+    let paths: Vec<Vec<String>> = account.groups.iter().map(fold).collect();
+    for depth in (1..=account.levels.len()).filter(|_| has_levels) {
+        let distinct = paths.iter().map(|path| &path[..depth]).collect::<HashSet<_>>().len();
+        if std::mem::replace(&mut width, distinct) < distinct {
+            let mut made = HashMap::new();
+            for (node, path) in nodes.iter_mut().zip(&paths) {
+                *node = *made.entry(&path[..depth]).or_insert_with(|| hierarchy.add(*node));
+            }
+        }
+    }
+    (hierarchy, nodes)
+}
+
+fn without(items: &[Binomial], left_out: &HashSet<usize>) -> Vec<Binomial> {
+    items.iter().enumerate().filter(|(i, _)| !left_out.contains(i)).map(|(_, item)| *item).collect()
+}
+
+/// The few huge keywords, a brand's as a rule, that convert far better than the rest of their groups.
+/// They are of another kind, and would teach the model that any keyword might be one of them.
+fn outliers(hierarchy: &Hierarchy, items: &[Binomial]) -> HashSet<usize> {
+    let mut clicked: Vec<usize> = (0..items.len()).filter(|&i| items[i].trials > 0.0).collect();
+    clicked.sort_by(|&a, &b| items[b].trials.total_cmp(&items[a].trials));
+    let least = HUGE_CLICKS.max(HUGE_MULTIPLE * items[clicked[clicked.len() / 2]].trials);
+    let largest = clicked.iter().copied().take(20.max(clicked.len() / 50));
+    let mut huge: HashSet<usize> = largest.filter(|&i| items[i].trials >= least).collect();
+    if !huge.is_empty() {
+        let rates = multilevel::rates(hierarchy, &without(items, &huge));
+        huge.retain(|&i| {
+            let own = Cdf::of(Beta::FLAT.update(items[i].successes, items[i].trials));
+            let group = Cdf::of(rates.of(items[i].group).shrink(0.0, 0.0).belief);
+            group.below(own.quantile(0.025)) > 1.0 - OUTLIER
+        });
+    }
+    huge
 }

@@ -19,10 +19,16 @@
 //! ```
 
 mod account;
+mod columns;
 mod fit;
+mod keyword;
+mod multilevel;
 mod output;
 mod page;
+mod view;
 
 pub use crate::table::Decimal;
-pub use account::{Account, Columns, Keyword};
-pub use fit::{Estimate, Fit, Options, Pooling, Target};
+pub use account::{Account, Fit};
+pub use columns::Columns;
+pub use fit::{Estimate, Options, Pooling, Target};
+pub use keyword::Keyword;

@@ -2,10 +2,11 @@
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::{Account, Fit};
+use super::view::AccountView;
+use super::{Estimate, output};
 use crate::chart::{Chart, Scale, Series};
 use crate::figures::{amount, between, count, percent};
-use crate::stats::Cdf;
+use crate::stats::{Beta, Cdf};
 
 /// Clicks, the observed rate and the pooled rate.
 type Dot = (f64, f64, f64);
@@ -25,111 +26,101 @@ th, td { padding: .25rem .6rem; border-bottom: 1px solid #8884; text-align: righ
 td svg { display: block }
 ";
 
-impl Fit {
-    /// A page with the plots, and the keywords and groups that have the most clicks.
-    pub fn html(&self, account: &Account) -> String {
-        let ((clicks, conversions), (rows, texts)) =
-            (account.totals(), self.table(account, MOST_ROWS));
-        let page = html! {
-            (DOCTYPE)
-            html lang="en" {
-                head {
-                    meta charset="utf-8";
-                    meta name="viewport" content="width=device-width, initial-scale=1";
-                    title { "Pooled rates and bids" }
-                    style { (PreEscaped(STYLE)) }
-                }
-                body {
-                    h1 { "Pooled rates and bids" }
-                    p {
-                        (count(account.keywords.len() as u64)) " rows with " (amount(clicks)) " clicks and "
-                        (amount(conversions)) " conversions. The fewer clicks a row has, the more its rate is drawn to its group's."
-                    }
-                    .charts { (self.plots(account)) }
-                    h2 { "Groups" }
-                    p { "What to expect of a new row in each group." (cut(account.groups.len(), MOST_GROUPS)) }
-                    .wide { (self.group_table(account)) }
-                    h2 { "Rows" }
-                    p { "By clicks." (cut(account.keywords.len(), MOST_ROWS)) }
-                    .wide { table {
-                        tr { @for (i, name) in rows[0].iter().enumerate() { th .text[i < texts] { (name) } } }
-                        @for row in &rows[1..] { tr { @for (i, cell) in row.iter().enumerate() { td .text[i < texts] { (cell) } } } }
-                    } }
-                }
+pub fn html(account: AccountView<'_>, estimates: &[Estimate], groups: &[Beta]) -> String {
+    let ((clicks, conversions), (rows, texts)) =
+        (account.totals(), output::table(account, estimates, MOST_ROWS));
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { "Pooled rates and bids" }
+                style { (PreEscaped(STYLE)) }
             }
-        };
-        page.into_string()
-    }
+            body {
+                h1 { "Pooled rates and bids" }
+                p {
+                    (count(account.keywords.len() as u64)) " rows with " (amount(clicks)) " clicks and "
+                    (amount(conversions)) " conversions. The fewer clicks a row has, the more its rate is drawn to its group's."
+                }
+                .charts { (plots(account, estimates)) }
+                h2 { "Groups" }
+                p { "What to expect of a new row in each group." (cut(account.groups.len(), MOST_GROUPS)) }
+                .wide { (group_table(account, groups)) }
+                h2 { "Rows" }
+                p { "By clicks." (cut(account.keywords.len(), MOST_ROWS)) }
+                .wide { table {
+                    tr { @for (i, name) in rows[0].iter().enumerate() { th .text[i < texts] { (name) } } }
+                    @for row in &rows[1..] { tr { @for (i, cell) in row.iter().enumerate() { td .text[i < texts] { (cell) } } } }
+                } }
+            }
+        }
+    };
+    page.into_string()
+}
 
-    fn plots(&self, account: &Account) -> Markup {
-        let clicked = account
-            .keywords
-            .iter()
-            .zip(&self.keywords)
-            .filter(|(keyword, _)| keyword.clicks >= 1.0);
-        let sample = clicked.step_by(self.keywords.len().div_ceil(MOST_DOTS));
-        let dots: Vec<_> = sample
-            .map(|(k, estimate)| (k.clicks, k.conversions / k.clicks, estimate.rate))
-            .collect();
-        // One click and one conversion would otherwise squeeze everything else into a corner.
-        let edge = (2.0 * dots.iter().map(|dot| dot.2).fold(0.0, f64::max)).min(1.0);
-        let series = |name, point: &dyn Fn(&Dot) -> (f64, f64)| Series {
-            is_dots: true,
-            ..Series::line(name, dots.iter().map(point))
-        };
-        let observed = format!("Observed rate, cut off at {}", percent(edge));
-        let against = Chart {
-            title: "Pooled against observed rates",
-            x: (&observed, Scale::Percent),
-            y: ("Pooled rate", Scale::Percent),
-            series: vec![
-                series("Rows", &|dot| (dot.1.min(edge), dot.2)),
-                Series::line("No pooling", [(0.0, 0.0), (edge, edge)]),
-            ],
-        };
-        let by_clicks = Chart {
-            title: "Observed and pooled rates by clicks",
-            x: ("Clicks", Scale::Log),
-            y: ("Rate", Scale::Percent),
-            series: vec![
-                series("Observed", &|dot| (dot.0, dot.1.min(edge))),
-                series("Pooled", &|dot| (dot.0, dot.2)),
-            ],
-        };
-        html! { (against.svg()) (by_clicks.svg()) }
-    }
+fn plots(account: AccountView<'_>, estimates: &[Estimate]) -> Markup {
+    let clicked =
+        account.keywords.iter().zip(estimates).filter(|(keyword, _)| keyword.clicks >= 1.0);
+    let sample = clicked.step_by(estimates.len().div_ceil(MOST_DOTS));
+    let dots: Vec<_> =
+        sample.map(|(k, estimate)| (k.clicks, k.conversions / k.clicks, estimate.rate)).collect();
+    // One click and one conversion would otherwise squeeze everything else into a corner.
+    let edge = (2.0 * dots.iter().map(|dot| dot.2).fold(0.0, f64::max)).min(1.0);
+    let series = |name, point: &dyn Fn(&Dot) -> (f64, f64)| Series {
+        is_dots: true,
+        ..Series::line(name, dots.iter().map(point))
+    };
+    let observed = format!("Observed rate, cut off at {}", percent(edge));
+    let against = Chart {
+        title: "Pooled against observed rates",
+        x: (&observed, Scale::Percent),
+        y: ("Pooled rate", Scale::Percent),
+        series: vec![
+            series("Rows", &|dot| (dot.1.min(edge), dot.2)),
+            Series::line("No pooling", [(0.0, 0.0), (edge, edge)]),
+        ],
+    };
+    let by_clicks = Chart {
+        title: "Observed and pooled rates by clicks",
+        x: ("Clicks", Scale::Log),
+        y: ("Rate", Scale::Percent),
+        series: vec![
+            series("Observed", &|dot| (dot.0, dot.1.min(edge))),
+            series("Pooled", &|dot| (dot.0, dot.2)),
+        ],
+    };
+    html! { (against.svg()) (by_clicks.svg()) }
+}
 
-    fn group_table(&self, account: &Account) -> Markup {
-        let mut clicks: Vec<(usize, f64)> =
-            (0..self.groups.len()).map(|group| (group, 0.0)).collect();
-        account.keywords.iter().for_each(|keyword| clicks[keyword.group].1 += keyword.clicks);
-        clicks.sort_by(|a, b| b.1.total_cmp(&a.1));
-        let shown = clicks.iter().take(MOST_GROUPS);
-        let rows: Vec<_> = shown
-            .map(|&(group, clicks)| (group, clicks, Cdf::of(self.groups[group]).interval()))
-            .collect();
-        let edge = rows.iter().map(|row| row.2.1).fold(0.0, f64::max);
-        let outline = |group: usize| -> String {
-            let heights: Vec<f64> = (1..=80)
-                .map(|i| self.groups[group].relative_density(edge * f64::from(i) / 80.0))
-                .collect();
-            let top = heights.iter().copied().fold(1.0, f64::max);
-            (1..)
-                .zip(heights)
-                .map(|(i, height)| format!("L{} {:.1}", 3 * i, 28.0 - 26.0 * height / top))
-                .collect()
-        };
-        html! {
-            table {
-                tr { th .text { "Group" } th { "Clicks" } th { "Rate" } th { "95% interval" } th .text { "Distribution, 0 to " (percent(edge)) } }
-                @for (group, clicks, (low, high)) in rows {
-                    tr {
-                        td .text { @if account.levels.is_empty() { "All" } (account.groups[group].join(" / ")) }
-                        td { (count(clicks as u64)) }
-                        td { (percent(self.groups[group].mean())) }
-                        td { (between(percent, low, high)) }
-                        td { svg width="240" height="28" aria-hidden="true" { path d={ "M0 28" (outline(group)) "V28Z" } fill="#0b7fc2" opacity="0.7" {} } }
-                    }
+fn group_table(account: AccountView<'_>, groups: &[Beta]) -> Markup {
+    let mut clicks: Vec<(usize, f64)> = (0..groups.len()).map(|group| (group, 0.0)).collect();
+    account.keywords.iter().for_each(|keyword| clicks[keyword.group].1 += keyword.clicks);
+    clicks.sort_by(|a, b| b.1.total_cmp(&a.1));
+    let shown = clicks.iter().take(MOST_GROUPS);
+    let rows: Vec<_> =
+        shown.map(|&(group, clicks)| (group, clicks, Cdf::of(groups[group]).interval())).collect();
+    let edge = rows.iter().map(|row| row.2.1).fold(0.0, f64::max);
+    let outline = |group: usize| -> String {
+        let heights: Vec<f64> =
+            (1..=80).map(|i| groups[group].relative_density(edge * f64::from(i) / 80.0)).collect();
+        let top = heights.iter().copied().fold(1.0, f64::max);
+        (1..)
+            .zip(heights)
+            .map(|(i, height)| format!("L{} {:.1}", 3 * i, 28.0 - 26.0 * height / top))
+            .collect()
+    };
+    html! {
+        table {
+            tr { th .text { "Group" } th { "Clicks" } th { "Rate" } th { "95% interval" } th .text { "Distribution, 0 to " (percent(edge)) } }
+            @for (group, clicks, (low, high)) in rows {
+                tr {
+                    td .text { @if account.levels.is_empty() { "All" } (account.groups[group].join(" / ")) }
+                    td { (count(clicks as u64)) }
+                    td { (percent(groups[group].mean())) }
+                    td { (between(percent, low, high)) }
+                    td { svg width="240" height="28" aria-hidden="true" { path d={ "M0 28" (outline(group)) "V28Z" } fill="#0b7fc2" opacity="0.7" {} } }
                 }
             }
         }

@@ -10,10 +10,10 @@ use serde_json::json;
 use super::output::{Output, progress};
 use super::remote::Remote;
 use crate::api::keys::Role;
-use crate::engine::verify_backup;
 use crate::figures::count;
 use crate::proto;
 use crate::proto::backup_service_client::BackupServiceClient;
+use crate::store::schema::backup::BackupReader;
 
 #[derive(clap::Args)]
 pub struct Transfer {
@@ -35,7 +35,8 @@ impl Transfer {
         while let Some(proto::BackupResponse { chunk }) = chunks.message().await? {
             file.write_all(&chunk).with_context(unwritable)?;
         }
-        verify_backup(file.reopen()?).context("the server stopped before the backup was whole")?;
+        BackupReader::open(file.reopen()?)
+            .context("the server stopped before the backup was whole")?;
         file.as_file().sync_all().with_context(unwritable)?;
         let bytes = file.persist(&self.file).with_context(unwritable)?.metadata()?.len();
         drop(bar);

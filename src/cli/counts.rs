@@ -10,9 +10,9 @@ use serde_json::json;
 use super::output::{Output, progress, read_file, write_file};
 use super::remote::Remote;
 use crate::api::keys::Role;
-use crate::experiment::{
-    self, Draft, Error, Experiment, ImportRow, Segment, Tally, Timestamp, Uid,
-};
+use crate::base::{Error, Segment, Timestamp, Uid};
+use crate::counts::{ImportRow, Tally};
+use crate::experiment::{Draft, Experiment};
 use crate::figures::count;
 use crate::proto;
 use crate::table::{Dates, Decimal, Numbers, Table, guard};
@@ -49,7 +49,7 @@ fn read(
     text: &str,
     experiment: &Experiment,
     decimal: Option<Decimal>,
-) -> experiment::Result<Vec<proto::CountRow>> {
+) -> crate::base::Result<Vec<proto::CountRow>> {
     let table = Table::find(text, &[VARIANT, EXPOSURES, CONVERSIONS])?;
     let [variant, exposures, conversions] =
         [table.require(VARIANT)?, table.require(EXPOSURES)?, table.require(CONVERSIONS)?];
@@ -78,7 +78,7 @@ fn read(
         let time = dates.as_ref().map_or(Ok(None), |dates| dates.read(&row))?;
         let checked = Segment::parse(&parts).and_then(|segment| {
             let row = ImportRow { variant_id: row.text(variant).into(), segment, time, tally };
-            experiment.import_row(&row, now).map(|_| row.into())
+            row.count(experiment, now).map(|_| row.into())
         });
         checked.map_err(|error| Error::invalid(format!("line {}", row.line()), error.to_string()))
     };

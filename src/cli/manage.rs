@@ -6,7 +6,8 @@ use super::output::{Output, table, word};
 use super::remote::Remote;
 use super::report::prior;
 use crate::api::keys::Role;
-use crate::experiment::{Span, VariantDraft};
+use crate::base::Span;
+use crate::experiment::VariantDraft;
 use crate::proto;
 use crate::stats::Beta;
 

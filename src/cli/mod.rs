@@ -24,14 +24,14 @@ use clap::{Parser, Subcommand};
 #[command(name = "banditd", version, max_term_width = 100)]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: CliCommand,
     /// Prints JSON for programs, not a table for people
     #[arg(long, global = true)]
     json: bool,
 }
 
 #[derive(Subcommand)]
-enum Command {
+enum CliCommand {
     /// Runs the server
     #[command(after_help = serve::KEYS_HELP)]
     Serve(crate::server::Config),
@@ -46,9 +46,9 @@ enum Command {
     /// Lists the experiments
     List(remote::Remote),
     /// Shows how an experiment stands, and what to do
-    Report(report::Report),
+    Report(report::ReportArgs),
     /// Lists an experiment's segments
-    Segments(report::Segments),
+    Segments(report::SegmentsArgs),
     /// Serves everyone the control, uncounted, until it is resumed
     Pause(manage::Named),
     /// Resumes a paused experiment
@@ -85,7 +85,7 @@ enum Command {
     Bids(bids::Bids),
 }
 
-impl Command {
+impl CliCommand {
     fn run(self, out: output::Output) -> anyhow::Result<()> {
         match self {
             Self::Serve(config) => serve::serve(config, out),

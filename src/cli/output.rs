@@ -93,16 +93,13 @@ pub fn write_file(
 }
 
 /// Reads a text file with `read`, and puts the file's name before any error.
-pub fn read_file<T>(
-    path: &Path,
-    read: impl FnOnce(&str) -> crate::experiment::Result<T>,
-) -> Result<T> {
+pub fn read_file<T>(path: &Path, read: impl FnOnce(&str) -> crate::base::Result<T>) -> Result<T> {
     crate::table::read_text(path).and_then(|text| read(&text)).map_err(|error| in_file(path, error))
 }
 
-pub fn in_file(path: &Path, error: crate::experiment::Error) -> anyhow::Error {
+pub fn in_file(path: &Path, error: crate::base::Error) -> anyhow::Error {
     match error {
-        crate::experiment::Error::Invalid { field, reason } if field == "file" => {
+        crate::base::Error::Invalid { field, reason } if field == "file" => {
             anyhow::anyhow!("{} {reason}", path.display())
         }
         other => anyhow::anyhow!("{}: {other}", path.display()),

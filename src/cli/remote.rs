@@ -18,9 +18,9 @@ use crate::server::DataDir;
 
 const LOCAL: &str = "http://127.0.0.1:7400";
 
-pub type Line = InterceptedService<Channel, Bearer>;
-pub type Experiments = ExperimentServiceClient<Line>;
-pub type Decisions = DecisionServiceClient<Line>;
+pub type AuthorizedChannel = InterceptedService<Channel, Bearer>;
+pub type Experiments = ExperimentServiceClient<AuthorizedChannel>;
+pub type Decisions = DecisionServiceClient<AuthorizedChannel>;
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Server")]
@@ -50,7 +50,7 @@ impl Interceptor for Bearer {
 
 impl Remote {
     /// `role` is the least that the command needs.
-    pub async fn connect(&self, role: Role) -> Result<Line> {
+    pub async fn connect(&self, role: Role) -> Result<AuthorizedChannel> {
         let url = self.server.as_deref().unwrap_or(LOCAL);
         let url = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
         let endpoint = Endpoint::from_shared(url.clone())
@@ -107,8 +107,8 @@ impl Remote {
 }
 
 /// One experiment with a thousand large payloads is more than a client takes by default.
-pub fn experiments(line: Line) -> Experiments {
-    Experiments::new(line).max_decoding_message_size(usize::MAX)
+pub fn experiments(channel: AuthorizedChannel) -> Experiments {
+    Experiments::new(channel).max_decoding_message_size(usize::MAX)
 }
 
 /// An error and its causes on one line, with a server's refusal in the server's words alone.

@@ -11,10 +11,10 @@ use rand::{RngExt, SeedableRng};
 
 use super::counts::{CONVERSIONS, EXPOSURES, VARIANT};
 use super::output::{Output, progress, read_file};
-use super::remote::{self, Decisions, Line, Remote};
+use super::remote::{self, AuthorizedChannel, Decisions, Remote};
 use super::simulate::describe;
 use crate::api::keys::Role;
-use crate::experiment::{self, Error, require};
+use crate::base::{self, Error, require};
 use crate::proto::{self, choose_result, reward_result};
 use crate::simulate::{PastTest, Score, replay};
 use crate::table::{Decimal, Numbers, Table};
@@ -50,7 +50,7 @@ pub struct Replay {
 }
 
 /// Rows of one variant, as by day, are added up.
-fn read(text: &str, decimal: Option<Decimal>) -> experiment::Result<Vec<PastTest>> {
+fn read(text: &str, decimal: Option<Decimal>) -> base::Result<Vec<PastTest>> {
     let required = [EXPERIMENT, VARIANT, EXPOSURES, CONVERSIONS];
     let table = Table::find(text, &required)?;
     let columns: Vec<usize> =
@@ -156,7 +156,7 @@ impl Replay {
 }
 
 async fn play(
-    line: Line,
+    line: AuthorizedChannel,
     id: String,
     test: &PastTest,
     mut rng: SmallRng,

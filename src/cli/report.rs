@@ -6,9 +6,10 @@ use serde_json::json;
 use super::output::{Output, table, to_json};
 use super::remote::Remote;
 use crate::api::keys::Role;
-use crate::experiment::{Counts, check_prior, compare};
+use crate::experiment::check_prior;
 use crate::figures::{amount, between, chance, count, lift, percent};
 use crate::proto;
+use crate::report::{Counts, compare};
 use crate::stats::{Beta, Cdf};
 
 fn pair(text: &str) -> Result<(f64, f64)> {
@@ -89,7 +90,7 @@ fn describe(report: &proto::Report, extra: (&str, &[String])) -> String {
 }
 
 #[derive(clap::Args)]
-pub struct Report {
+pub struct ReportArgs {
     /// The experiment
     id: String,
     /// A segment or a group of them, such as de,mobile
@@ -99,7 +100,7 @@ pub struct Report {
     remote: Remote,
 }
 
-impl Report {
+impl ReportArgs {
     pub async fn run(self, out: Output) -> Result<()> {
         let request = proto::GetReportRequest { experiment_id: self.id, segment: self.segment };
         let report =
@@ -109,9 +110,9 @@ impl Report {
 }
 
 #[derive(clap::Args)]
-pub struct Segments {
+pub struct SegmentsArgs {
     #[command(flatten)]
-    top: Report,
+    top: ReportArgs,
     /// Puts first those whose winner most surely differs from their parent's, not the busiest
     #[arg(long, help_heading = None)]
     different: bool,
@@ -120,14 +121,14 @@ pub struct Segments {
     limit: i64,
 }
 
-impl Segments {
+impl SegmentsArgs {
     pub async fn run(self, out: Output) -> Result<()> {
         let order = if self.different {
             proto::SegmentOrder::Difference
         } else {
             proto::SegmentOrder::Traffic
         };
-        let Report { id: experiment_id, segment, remote } = self.top;
+        let ReportArgs { id: experiment_id, segment, remote } = self.top;
         let (order, page_size) = (order.into(), self.limit as i32);
         let request = proto::ListSegmentsRequest {
             experiment_id,

@@ -9,13 +9,13 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::Dashboard;
-use super::layout::{self, Failure, Page, experiment_link};
+use super::layout::{self, Failure, HtmlPage, experiment_link};
 use super::session::Session;
 use crate::api::http_status;
-use crate::engine::Change;
+use crate::base::{Error, Id, Result, Timestamp};
+use crate::engine::admin::{self, Change};
 use crate::experiment::{
-    self, BrowserAccess, Draft, Error, Experiment, Goal, GoalKind, Id, Mode, Result, Settings,
-    Timestamp, VariantDraft,
+    BrowserAccess, Draft, Experiment, Goal, GoalKind, LifecycleState, Mode, Settings, VariantDraft,
 };
 
 /// The buttons of one experiment.
@@ -38,7 +38,7 @@ impl Controls<'_> {
     pub fn pause_or_resume(self) -> Markup {
         self.form(&match self.experiment.state(self.now) {
             state if state.is_finished() => html! {},
-            experiment::State::Paused => {
+            LifecycleState::Paused => {
                 html! { button.primary name="verb" value="resume" { "Resume" } }
             }
             _ => html! { button name="verb" value="pause" { "Pause" } },
@@ -105,14 +105,14 @@ pub async fn change(
         Verb::Add => Change::AddVariant(VariantDraft::typed(&action.variant, &action.payload)?),
         Verb::Retire => Change::RetireVariant(action.variant),
     };
-    dashboard.engine.change(&action.id, String::new(), change).await?;
+    admin::change(&dashboard.engine, &action.id, String::new(), change).await?;
     Ok(Redirect::to(&experiment_link(&action.id)))
 }
 
 /// As it was typed, so that a refusal can show it again.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Proposal {
+pub struct NewExperimentForm {
     token: String,
     id: String,
     description: String,
@@ -124,7 +124,7 @@ pub struct Proposal {
     browser_access: BrowserAccess,
 }
 
-impl Proposal {
+impl NewExperimentForm {
     fn draft(&self) -> Result<Draft> {
         let given = |text: &str| Some(text.trim().to_owned()).filter(|text| !text.is_empty());
         let max_value = given(&self.max_value).map(|text| text.parse()).transpose();
@@ -156,7 +156,7 @@ impl Proposal {
         Ok(Draft { id: Id::parse("id", self.id.trim())?, settings, variants })
     }
 
-    fn page(&self, session: &Session, problem: Option<&Error>) -> Page {
+    fn page(&self, session: &Session, problem: Option<&Error>) -> HtmlPage {
         let access = [
             (BrowserAccess::None, "none", "Nothing: only my server calls"),
             (BrowserAccess::Choose, "choose", "Ask for a variant"),
@@ -199,19 +199,19 @@ impl Proposal {
     }
 }
 
-pub async fn new(session: Session) -> Result<Page, Failure> {
+pub async fn new(session: Session) -> Result<HtmlPage, Failure> {
     session.require_admin()?;
-    Ok(Proposal::default().page(&session, None))
+    Ok(NewExperimentForm::default().page(&session, None))
 }
 
 pub async fn create(
     State(dashboard): State<Arc<Dashboard>>,
     session: Session,
-    Form(proposal): Form<Proposal>,
+    Form(form): Form<NewExperimentForm>,
 ) -> Result<Response, Failure> {
-    session.require_admin().and(session.require_token(&proposal.token))?;
-    Ok(match async { dashboard.engine.create(proposal.draft()?, false).await }.await {
+    session.require_admin().and(session.require_token(&form.token))?;
+    Ok(match async { admin::create(&dashboard.engine, form.draft()?, false).await }.await {
         Ok(experiment) => Redirect::to(&experiment_link(experiment.id.as_str())).into_response(),
-        Err(error) => (http_status(&error), proposal.page(&session, Some(&error))).into_response(),
+        Err(error) => (http_status(&error), form.page(&session, Some(&error))).into_response(),
     })
 }

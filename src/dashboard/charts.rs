@@ -3,8 +3,9 @@
 use maud::{Markup, html};
 
 use crate::chart::{Chart, MOST_SERIES, Scale, Series};
-use crate::experiment::{Experiment, Moment, Report};
+use crate::experiment::Experiment;
 use crate::figures::{amount, between};
+use crate::report::{Report, Snapshot};
 use crate::stats::{Beta, Cdf};
 
 /// The curve of a belief over `unit` times its rate, with an area of 1.
@@ -22,10 +23,10 @@ fn density(belief: Beta, unit: f64) -> Vec<(f64, f64)> {
 pub fn all(
     experiment: &Experiment,
     report: &Report,
-    moments: &[Moment],
+    snapshots: &[Snapshot],
     is_segmented: bool,
 ) -> Markup {
-    if moments.is_empty() {
+    if snapshots.is_empty() {
         return html! { p.empty { "Charts appear with the first visitors." } };
     }
     let mut shown = experiment.variants.live().to_vec();
@@ -38,12 +39,12 @@ pub fn all(
     let lines = |points: &dyn Fn(usize) -> Vec<(f64, f64)>| {
         shown.iter().map(|&k| Series::line(report.variants[k].id.as_str(), points(k))).collect()
     };
-    let over_time = |title, of: fn(&Moment) -> &[f64]| Chart {
+    let over_time = |title, of: fn(&Snapshot) -> &[f64]| Chart {
         title,
         x: ("Time, UTC", Scale::Time),
         y: ("", Scale::Share),
         series: lines(&|k| {
-            moments.iter().map(|moment| (moment.time.0 as f64, of(moment)[k])).collect()
+            snapshots.iter().map(|snapshot| (snapshot.time.0 as f64, of(snapshot)[k])).collect()
         }),
     };
     let belief = |k: usize| {
@@ -86,9 +87,9 @@ pub fn all(
             },
             "The less two curves overlap, the surer the difference.",
         ),
-        (over_time("Chance to be best", |moment| &moment.win_probability), hindsight),
+        (over_time("Chance to be best", |snapshot| &snapshot.win_probability), hindsight),
         (
-            over_time("Share of traffic", |moment| &moment.traffic_share),
+            over_time("Share of traffic", |snapshot| &snapshot.traffic_share),
             "Of the new visitors at each time.",
         ),
         (

@@ -6,39 +6,42 @@ use axum::extract::{Query, State};
 use maud::{Markup, html};
 
 use super::actions::{self, Controls};
-use super::layout::{self, Failure, Page, badges};
-use super::segments::{self, Place};
+use super::layout::{self, Failure, HtmlPage, badges};
+use super::segments::{self, Location};
 use super::session::Session;
 use super::{Dashboard, charts};
-use crate::experiment::{Experiment, Report, Timestamp, VariantReport, VerdictState};
+use crate::base::Timestamp;
+use crate::engine::admin;
+use crate::experiment::Experiment;
 use crate::figures::{amount, between, chance, count, lift, percent};
+use crate::report::{Report, Snapshot, VariantReport, VerdictState};
 
-const MOMENTS: usize = 60;
+const SNAPSHOTS: usize = 60;
 const ROWS_IN_VIEW: usize = 9;
 
 pub async fn page(
     State(dashboard): State<Arc<Dashboard>>,
     session: Session,
     Query(query): Query<Vec<(String, String)>>,
-) -> Result<Page, Failure> {
-    let (engine, place) = (&dashboard.engine, Place::from_query(query)?);
-    let (live, now) = (engine.get(&place.id).await?, engine.now());
+) -> Result<HtmlPage, Failure> {
+    let (engine, location) = (&dashboard.engine, Location::from_query(query)?);
+    let (state, now) = (admin::get(engine, &location.id).await?, engine.now());
     let render = move || {
-        let below = segments::table(&live, &place, now);
-        live.analyse(&place.segment, now, |experiment, analysis| {
-            let report = analysis.report();
-            // Each moment is a fit of its own, so a wide experiment gets fewer.
-            let moments = analysis.moments((MOMENTS * 50 / experiment.variants.len()).clamp(6, MOMENTS));
+        let below = segments::table(&state, &location, now)?;
+        state.analyse(&location.segment, now, |analysis| {
+            let (experiment, report) = (analysis.experiment, Report::of(analysis));
+            // Each snapshot is a fit of its own, so a wide experiment gets fewer.
+            let snapshots = Snapshot::series(analysis,(SNAPSHOTS * 50 / experiment.variants.len()).clamp(6, SNAPSHOTS));
             // They act on the whole experiment, which a segment's page would not suggest.
-            let controls = (session.is_admin() && place.segment.is_root()).then_some(Controls { session: &session, experiment, now });
+            let controls = (session.is_admin() && location.segment.is_root()).then_some(Controls { session: &session, experiment, now });
             let content = html! {
-                #heading data-live { (heading(experiment, &place, controls, now)) }
+                #heading data-live { (heading(experiment, &location, controls, now)) }
                 #results data-live {
                     p.verdict.stop[report.verdict.state == VerdictState::Stop] { (report.verdict.summary) }
                     (variants(experiment, &report, controls))
                 }
                 @if let Some(controls) = controls.filter(|_| !experiment.state(now).is_finished()) { (actions::add_variant_form(controls)) }
-                #charts data-live { (charts::all(experiment, &report, &moments, analysis.is_segmented())) }
+                #charts data-live { (charts::all(experiment, &report, &snapshots, analysis.is_segmented())) }
                 #segments data-live { (below) }
                 (settings(experiment))
             };
@@ -50,7 +53,7 @@ pub async fn page(
 
 fn heading(
     experiment: &Experiment,
-    place: &Place,
+    location: &Location,
     controls: Option<Controls<'_>>,
     now: Timestamp,
 ) -> Markup {
@@ -60,7 +63,7 @@ fn heading(
             @if let Some(controls) = controls { (controls.pause_or_resume()) }
         }
         @if !experiment.settings.description.is_empty() { p.description { (experiment.settings.description) } }
-        (place.breadcrumbs())
+        (location.breadcrumbs())
     }
 }
 

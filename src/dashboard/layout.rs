@@ -5,11 +5,12 @@ use maud::{DOCTYPE, Markup, html};
 
 use super::session::Session;
 use crate::api::http_status;
-use crate::experiment::{Error, Experiment, Mode, Timestamp};
+use crate::base::{Error, Timestamp};
+use crate::experiment::{Experiment, Mode};
 
-pub type Page = Html<String>;
+pub type HtmlPage = Html<String>;
 
-pub fn page(title: &str, session: Option<&Session>, content: &Markup) -> Page {
+pub fn page(title: &str, session: Option<&Session>, content: &Markup) -> HtmlPage {
     let page = html! {
         (DOCTYPE)
         html lang="en" {

@@ -8,11 +8,13 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::Dashboard;
-use super::layout::{self, Failure, Page, badges, experiment_link, link, pager};
+use super::layout::{self, Failure, HtmlPage, badges, experiment_link, link, pager};
 use super::session::Session;
-use crate::engine::Live;
-use crate::experiment::{self, Experiment, Result, Summary, Timestamp, VerdictState};
+use crate::base::{Result, Timestamp};
+use crate::engine::ExperimentState;
+use crate::experiment::{Experiment, LifecycleState};
 use crate::figures::{chance, count};
+use crate::report::{Summary, VerdictState};
 
 const PAGE_SIZE: usize = 50;
 
@@ -23,25 +25,25 @@ pub struct Search {
     page: u16,
 }
 
-struct Row {
+struct ListItem {
     experiment: Arc<Experiment>,
     summary: Arc<Summary>,
     needs_decision: bool,
 }
 
-fn rows(lives: &[Arc<Live>], sought: &str, now: Timestamp) -> Result<Vec<Row>> {
+fn rows(states: &[Arc<ExperimentState>], sought: &str, now: Timestamp) -> Result<Vec<ListItem>> {
     let (sought, mut rows) = (sought.trim().to_lowercase(), Vec::new());
-    for live in lives {
-        let experiment = live.experiment();
+    for state in states {
+        let experiment = state.experiment();
         if [experiment.id.as_str(), &experiment.settings.description]
             .iter()
             .any(|text| text.to_lowercase().contains(&sought))
         {
-            let summary = live.summary(now)?;
-            let is_ripe =
+            let summary = state.summary(now)?;
+            let is_decided =
                 summary.verdict.state == VerdictState::Stop || summary.verdict.uneven_split;
-            rows.push(Row {
-                needs_decision: is_ripe && !experiment.state(now).is_finished(),
+            rows.push(ListItem {
+                needs_decision: is_decided && !experiment.state(now).is_finished(),
                 experiment,
                 summary,
             });
@@ -52,8 +54,8 @@ fn rows(lives: &[Arc<Live>], sought: &str, now: Timestamp) -> Result<Vec<Row>> {
         (
             !row.needs_decision,
             state.is_finished(),
-            state != experiment::State::Running,
-            Reverse(row.experiment.created),
+            state != LifecycleState::Running,
+            Reverse(row.experiment.lifecycle.created),
         )
     });
     Ok(rows)
@@ -63,11 +65,12 @@ pub async fn page(
     State(dashboard): State<Arc<Dashboard>>,
     session: Session,
     Query(search): Query<Search>,
-) -> Result<Page, Failure> {
+) -> Result<HtmlPage, Failure> {
     let engine = &dashboard.engine;
     let ((catalog, _), now) = (engine.sync().await?, engine.now());
     let render = move || {
-        let rows = rows(&catalog.all(), &search.q, now)?;
+        let (states, unsupported) = catalog.supported();
+        let rows = rows(&states, &search.q, now)?;
         let content = html! {
             .title {
                 h1 { "Experiments" }
@@ -77,14 +80,17 @@ pub async fn page(
                 input type="search" name="q" value=(search.q) aria-label="Search ids and descriptions" placeholder="Search";
                 button { "Search" }
             }
-            #experiments data-live { (table(&rows, &search, now)) }
+            #experiments data-live {
+                @for error in unsupported.iter().take(PAGE_SIZE) { p.problem { (error) } }
+                (table(&rows, &search, now))
+            }
         };
         Ok(layout::page("Experiments", Some(&session), &content))
     };
     Ok(engine.compute(render).await?)
 }
 
-fn table(rows: &[Row], search: &Search, now: Timestamp) -> Markup {
+fn table(rows: &[ListItem], search: &Search, now: Timestamp) -> Markup {
     let (number, waiting) =
         (usize::from(search.page), rows.iter().filter(|row| row.needs_decision).count());
     html! {
@@ -95,7 +101,7 @@ fn table(rows: &[Row], search: &Search, now: Timestamp) -> Markup {
         } @else {
             p.hint { (count(rows.len() as u64)) " in all, " (count(waiting as u64)) " in need of a decision." }
             ul.experiments {
-                @for Row { experiment, summary, needs_decision } in rows.iter().skip(number * PAGE_SIZE).take(PAGE_SIZE) {
+                @for ListItem { experiment, summary, needs_decision } in rows.iter().skip(number * PAGE_SIZE).take(PAGE_SIZE) {
                     @let leader = summary.variants.iter().find(|variant| variant.id == summary.verdict.leader);
                     li {
                         div {

@@ -3,21 +3,22 @@
 use maud::{Markup, html};
 
 use super::layout::{link, pager};
-use crate::engine::Live;
-use crate::experiment::{Result, Segment, SegmentOrder, Timestamp};
+use crate::base::{Result, Segment, Timestamp};
+use crate::engine::ExperimentState;
 use crate::figures::{chance, count};
+use crate::report::SegmentOrder;
 
 const PAGE_SIZE: usize = 25;
 
 /// Where in an experiment a page is.
-pub struct Place {
+pub struct Location {
     pub id: String,
     pub segment: Segment,
     order: SegmentOrder,
     page: usize,
 }
 
-impl Place {
+impl Location {
     pub fn from_query(query: Vec<(String, String)>) -> Result<Self> {
         let all = |name: &'static str| {
             query.iter().filter(move |pair| pair.0 == name).map(|pair| pair.1.as_str())
@@ -56,14 +57,16 @@ impl Place {
     }
 }
 
-pub fn table(live: &Live, place: &Place, now: Timestamp) -> Markup {
-    let start = place.page * PAGE_SIZE;
-    let found = live.segments(&place.segment, place.order, start..start + PAGE_SIZE + 1, now);
-    let (here, by_difference) = (place.segment.parts(), place.order == SegmentOrder::Difference);
+pub fn table(state: &ExperimentState, location: &Location, now: Timestamp) -> Result<Markup> {
+    let start = location.page * PAGE_SIZE;
+    let found =
+        state.segments(&location.segment, location.order, start..start + PAGE_SIZE + 1, now)?;
+    let (here, by_difference) =
+        (location.segment.parts(), location.order == SegmentOrder::Difference);
     let view = |order: &str, page: &str| {
-        place.link(&here, &[("order", order), ("page", page)]) + "#segments"
+        location.link(&here, &[("order", order), ("page", page)]) + "#segments"
     };
-    html! {
+    Ok(html! {
         @if !found.is_empty() {
             .title {
                 h2 { "Segments" }
@@ -78,13 +81,13 @@ pub fn table(live: &Live, place: &Place, now: Timestamp) -> Markup {
                 tbody { @for summary in found.iter().take(PAGE_SIZE) {
                     @let parts = summary.segment.parts();
                     tr {
-                        th.text scope="row" { a href=(place.link(&parts, &[])) { (parts.join(" / ")) } }
+                        th.text scope="row" { a href=(location.link(&parts, &[])) { (parts.join(" / ")) } }
                         td.text { (summary.leader) } td { (chance(summary.win_probability)) } td { (chance(summary.differs_probability)) }
                         td { (count(summary.exposures)) } td { (count(summary.conversions)) }
                     }
                 } }
             } }
-            (pager(place.page, found.len() > PAGE_SIZE, |page| view(if by_difference { "difference" } else { "traffic" }, page)))
+            (pager(location.page, found.len() > PAGE_SIZE, |page| view(if by_difference { "difference" } else { "traffic" }, page)))
         }
-    }
+    })
 }

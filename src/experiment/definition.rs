@@ -2,72 +2,54 @@
 
 use std::collections::HashSet;
 
-use serde::{Deserialize, Serialize};
-
-use super::lifecycle::Status;
 use super::{
-    Error, Id, Mode, Result, Settings, Span, Timestamp, Uid, Variant, VariantDraft, VariantNo,
-    Variants, limits, require,
+    Draft, Lifecycle, LifecycleState, Mode, Review, Settings, Status, Variant, VariantDraft,
+    Variants,
 };
+use crate::base::{Error, Id, Result, Timestamp, Uid, VariantNo};
 
-/// An experiment as a user describes it.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Draft {
-    pub id: Id,
-    pub settings: Settings,
-    pub variants: Vec<VariantDraft>,
-}
-
-impl Draft {
-    pub fn validate(&self) -> Result<()> {
-        let live = self.variants.iter().filter(|variant| !variant.retired).count();
-        require(live > 0, "variants", || "at least one live variant is required".into())?;
-        require(live <= limits::LIVE_VARIANTS, "variants", || {
-            format!("{live} would be live; the limit is {} live variants", limits::LIVE_VARIANTS)
-        })?;
-        let mut ids = HashSet::new();
-        for (i, variant) in self.variants.iter().enumerate() {
-            let unique = require(ids.insert(&variant.id), "id", || {
-                format!("\"{}\" is a duplicate; each variant needs an id of its own", variant.id)
-            });
-            unique.and(variant.validate()).map_err(|e| e.within(format_args!("variants[{i}]")))?;
-        }
-        self.settings.validate(live)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Experiment {
     pub id: Id,
     pub uid: Uid,
-    pub created: Timestamp,
     /// Grows with every change.
     pub revision: u64,
     pub settings: Settings,
     pub variants: Variants,
-    /// How many variants there have ever been.
-    pub variants_made: u32,
-    pub(super) status: Status,
-    /// The time spent in pauses that have ended.
-    pub(super) paused_for: Span,
+    pub lifecycle: Lifecycle,
+    /// Whether a newer banditd gave it a setting that this one does not know.
+    pub has_unknown_settings: bool,
 }
 
 impl Experiment {
     pub fn new(draft: Draft, uid: Uid, now: Timestamp) -> Result<Self> {
         draft.validate()?;
-        let mut experiment = Self {
+        Ok(Self {
             id: draft.id,
             uid,
-            created: now,
             revision: 1,
             settings: draft.settings,
-            variants: Vec::new().into(),
-            variants_made: 0,
-            status: Status::Active,
-            paused_for: Span(0),
-        };
-        experiment.set_variants(draft.variants, now);
-        Ok(experiment)
+            variants: Variants::default().revised(draft.variants, now),
+            lifecycle: Lifecycle::new(now),
+            has_unknown_settings: false,
+        })
+    }
+
+    /// An unknown setting may change how visitors are counted or judged, so this node does neither.
+    pub fn require_supported(&self) -> Result<()> {
+        (!self.has_unknown_settings).then_some(()).ok_or_else(|| {
+            Error::Unavailable(format!(
+                "experiment \"{}\" has a setting that this node does not know; run a newer banditd",
+                self.id
+            ))
+        })
+    }
+
+    /// Fails if `variant` was added after this copy of the definition was read.
+    pub fn require_known(&self, variant: VariantNo) -> Result<()> {
+        (variant.0 < self.variants.made()).then_some(()).ok_or_else(|| {
+            Error::Stale(format!("experiment \"{}\" has just changed; try again", self.id))
+        })
     }
 
     pub fn etag(&self) -> String {
@@ -156,7 +138,7 @@ impl Experiment {
             return refuse(&what, "delete the experiment instead");
         }
         self.settings = draft.settings;
-        self.set_variants(draft.variants, now);
+        self.variants = self.variants.revised(draft.variants, now);
         Ok(())
     }
 
@@ -185,33 +167,76 @@ impl Experiment {
         self.revise(draft, &HashSet::new(), now)
     }
 
-    fn set_variants(&mut self, drafts: Vec<VariantDraft>, now: Timestamp) {
-        let listed: HashSet<Id> = drafts.iter().map(|draft| draft.id.clone()).collect();
-        let unlisted = (self.variants.iter().filter(|variant| !listed.contains(&variant.id)))
-            .map(|variant| VariantDraft { retired: true, ..variant.draft() });
-        let added = (self.variants_made > 0).then_some(now);
-        let mut list = Vec::new();
-        for VariantDraft { id, payload, prior, retired } in drafts.into_iter().chain(unlisted) {
-            let known = self.variants.position_of(id.as_str()).map(|k| &self.variants[k]);
-            let (number, added) = known.map_or((VariantNo(self.variants_made), added), |known| {
-                (known.number, known.added)
-            });
-            self.variants_made += u32::from(known.is_none());
-            list.push(Variant {
-                number,
-                id,
-                payload: payload.filter(|_| !retired),
-                prior,
-                added,
-                retired: retired.then(|| known.and_then(|known| known.retired).unwrap_or(now)),
-            });
+    pub fn state(&self, now: Timestamp) -> LifecycleState {
+        self.lifecycle.state(&self.settings, now)
+    }
+
+    pub fn winner(&self) -> Option<&Variant> {
+        let Status::Concluded { winner } = self.lifecycle.status else { return None };
+        self.variants.position(winner).map(|position| &self.variants[position])
+    }
+
+    pub fn pause(&mut self, now: Timestamp) -> Result<()> {
+        self.require_state("paused", now, |state| {
+            matches!(state, LifecycleState::Running | LifecycleState::Scheduled)
+        })?;
+        self.lifecycle.status = Status::Paused { since: now };
+        Ok(())
+    }
+
+    pub fn resume(&mut self, now: Timestamp) -> Result<()> {
+        self.require_state("resumed", now, |state| state == LifecycleState::Paused)?;
+        self.lifecycle.resume(&self.settings, now);
+        Ok(())
+    }
+
+    pub fn conclude(&mut self, variant_id: &str, now: Timestamp) -> Result<()> {
+        let variant = &self.variants[self.find(variant_id)?];
+        self.require_state("concluded again", now, |state| state != LifecycleState::Concluded)?;
+        if !variant.is_live() {
+            let message =
+                format!("variant \"{variant_id}\" is retired, so it cannot be the winner");
+            return Err(Error::Precondition(message));
         }
-        self.variants = list.into();
-        let forgotten: HashSet<usize> =
-            self.variants.retired().into_iter().skip(limits::RETIRED_VARIANTS).collect();
-        if !forgotten.is_empty() {
-            let kept = self.variants.iter().enumerate().filter(|(k, _)| !forgotten.contains(k));
-            self.variants = Variants::from(kept.map(|(_, v)| v.clone()).collect::<Vec<_>>());
+        self.lifecycle.status = Status::Concluded { winner: variant.number };
+        Ok(())
+    }
+
+    fn require_state(
+        &self,
+        action: &str,
+        now: Timestamp,
+        allows: fn(LifecycleState) -> bool,
+    ) -> Result<()> {
+        let (id, state) = (&self.id, self.state(now));
+        let message =
+            || format!("experiment \"{id}\" is {}, so it cannot be {action}", state.name());
+        if allows(state) { Ok(()) } else { Err(Error::Precondition(message())) }
+    }
+
+    /// The review that is due now, if any.
+    pub fn review(&self, now: Timestamp) -> Option<Review> {
+        self.lifecycle.review(&self.settings, now).filter(|_| !self.has_unknown_settings)
+    }
+
+    /// When to review again if no count changes, given when conversion windows next close.
+    pub fn next_review(
+        &self,
+        next_closing: Option<Timestamp>,
+        now: Timestamp,
+    ) -> Option<Timestamp> {
+        let next = self.lifecycle.next_review(&self.settings, next_closing, now);
+        next.filter(|_| !self.has_unknown_settings)
+    }
+
+    /// Concludes on the verdict's `winner`. Without one, it ends if this review is the last.
+    pub fn act_on(&mut self, review: Review, winner: Option<&Id>) {
+        match winner.and_then(|id| self.variants.position_of(id.as_str())) {
+            Some(position) => {
+                self.lifecycle.status = Status::Concluded { winner: self.variants[position].number }
+            }
+            None if review.last => self.lifecycle.status = Status::Ended,
+            None => {}
         }
     }
 }

@@ -1,13 +1,11 @@
 //! An experiment's life: scheduled, running, paused, and concluded or ended.
 
-use serde::{Deserialize, Serialize};
+use super::{Mode, Settings};
+use crate::base::{Span, Timestamp, VariantNo};
 
-use super::{Error, Experiment, Mode, Result, Span, Timestamp, Variant, VariantNo, Verdict};
-
-/// What has been done to an experiment. With its schedule and the time, this gives its [`State`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Status {
+/// What has been done to an experiment. With its schedule and the time, this gives its [`LifecycleState`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
     Active,
     Paused { since: Timestamp },
     Concluded { winner: VariantNo },
@@ -15,7 +13,7 @@ pub(super) enum Status {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
+pub enum LifecycleState {
     Scheduled,
     Running,
     Paused,
@@ -25,7 +23,7 @@ pub enum State {
     Ended,
 }
 
-impl State {
+impl LifecycleState {
     pub fn is_finished(self) -> bool {
         matches!(self, Self::Concluded | Self::Ended)
     }
@@ -49,107 +47,72 @@ pub struct Review {
     pub last: bool,
 }
 
-impl Experiment {
-    pub fn state(&self, now: Timestamp) -> State {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lifecycle {
+    pub created: Timestamp,
+    pub status: Status,
+    /// The time spent in pauses that have ended.
+    pub paused_for: Span,
+}
+
+impl Lifecycle {
+    pub(super) fn new(now: Timestamp) -> Self {
+        Self { created: now, status: Status::Active, paused_for: Span(0) }
+    }
+
+    pub(super) fn state(&self, settings: &Settings, now: Timestamp) -> LifecycleState {
         match self.status {
-            Status::Concluded { .. } => State::Concluded,
-            Status::Ended => State::Ended,
-            _ if self.settings.end_time.is_some_and(|end| end <= now) => State::Ended,
-            Status::Paused { .. } => State::Paused,
-            _ if self.settings.start_time.is_some_and(|start| now < start) => State::Scheduled,
-            Status::Active => State::Running,
+            Status::Concluded { .. } => LifecycleState::Concluded,
+            Status::Ended => LifecycleState::Ended,
+            _ if settings.end_time.is_some_and(|end| end <= now) => LifecycleState::Ended,
+            Status::Paused { .. } => LifecycleState::Paused,
+            _ if settings.start_time.is_some_and(|start| now < start) => LifecycleState::Scheduled,
+            Status::Active => LifecycleState::Running,
         }
     }
 
-    pub fn winner(&self) -> Option<&Variant> {
-        let Status::Concluded { winner } = self.status else { return None };
-        self.variants.position(winner).map(|position| &self.variants[position])
-    }
-
-    pub fn pause(&mut self, now: Timestamp) -> Result<()> {
-        self.expect_state("paused", now, |state| {
-            matches!(state, State::Running | State::Scheduled)
-        })?;
-        self.status = Status::Paused { since: now };
-        Ok(())
-    }
-
-    pub fn resume(&mut self, now: Timestamp) -> Result<()> {
-        self.expect_state("resumed", now, |state| state == State::Paused)?;
+    pub(super) fn resume(&mut self, settings: &Settings, now: Timestamp) {
         if let Status::Paused { since } = self.status {
-            self.paused_for.0 += (now - since.max(self.began())).max(Span(0)).0;
+            self.paused_for.0 += (now - since.max(self.began(settings))).max(Span(0)).0;
         }
         self.status = Status::Active;
-        Ok(())
     }
 
-    pub fn conclude(&mut self, variant_id: &str, now: Timestamp) -> Result<()> {
-        let variant = &self.variants[self.find(variant_id)?];
-        self.expect_state("concluded again", now, |state| state != State::Concluded)?;
-        if !variant.is_live() {
-            let message =
-                format!("variant \"{variant_id}\" is retired, so it cannot be the winner");
-            return Err(Error::Precondition(message));
-        }
-        self.status = Status::Concluded { winner: variant.number };
-        Ok(())
+    fn began(&self, settings: &Settings) -> Timestamp {
+        self.created.max(settings.start_time.unwrap_or_default())
     }
 
-    fn expect_state(&self, action: &str, now: Timestamp, fits: fn(State) -> bool) -> Result<()> {
-        let (id, state) = (&self.id, self.state(now));
-        let message =
-            || format!("experiment \"{id}\" is {}, so it cannot be {action}", state.name());
-        if fits(state) { Ok(()) } else { Err(Error::Precondition(message())) }
-    }
-
-    fn began(&self) -> Timestamp {
-        self.created.max(self.settings.start_time.unwrap_or_default())
-    }
-
-    /// From when it concludes by itself, if it does. Pauses do not count towards `min_duration`.
-    fn ripe_at(&self) -> Option<Timestamp> {
-        let automatic = self.settings.mode == Mode::AbTest && !self.settings.manual_conclusion;
+    /// The earliest time at which it may conclude by itself, if it does so at all. Pauses do not
+    /// count towards `min_duration`.
+    fn earliest_conclusion(&self, settings: &Settings) -> Option<Timestamp> {
+        let automatic = settings.mode == Mode::AbTest && !settings.manual_conclusion;
         (automatic && self.status == Status::Active)
-            .then(|| self.began() + self.paused_for + self.settings.min_duration)
+            .then(|| self.began(settings) + self.paused_for + settings.min_duration)
     }
 
-    /// The `end_time`, while it is still to be acted on.
-    fn due_at(&self) -> Option<Timestamp> {
+    /// The `end_time`, unless the experiment has already been concluded or ended.
+    fn pending_end(&self, settings: &Settings) -> Option<Timestamp> {
         let open = matches!(self.status, Status::Active | Status::Paused { .. });
-        self.settings.end_time.filter(|_| open)
+        settings.end_time.filter(|_| open)
     }
 
-    /// Whether the verdict is to be consulted now.
-    pub fn review(&self, now: Timestamp) -> Option<Review> {
-        match self.due_at() {
-            // Judged as of then, so that the result does not depend on when the server was up.
+    pub(super) fn review(&self, settings: &Settings, now: Timestamp) -> Option<Review> {
+        match self.pending_end(settings) {
+            // Judged as of the end, so that the result does not depend on when the server was up.
             Some(end) if end <= now => Some(Review { as_of: end, last: true }),
-            _ => self
-                .ripe_at()
-                .filter(|&ripe| ripe <= now)
+            _ => (self.earliest_conclusion(settings).filter(|&earliest| earliest <= now))
                 .map(|_| Review { as_of: now, last: false }),
         }
     }
 
-    /// When to review again if no count changes, given when conversion windows next close.
-    pub fn next_review(
+    pub(super) fn next_review(
         &self,
+        settings: &Settings,
         next_closing: Option<Timestamp>,
         now: Timestamp,
     ) -> Option<Timestamp> {
-        let automatic =
-            self.ripe_at().and_then(|ripe| if ripe > now { Some(ripe) } else { next_closing });
-        automatic.into_iter().chain(self.due_at()).min()
-    }
-
-    /// Concludes if the verdict says stop, and otherwise ends if this review is the last.
-    pub fn act_on(&mut self, review: Review, verdict: &Verdict) {
-        match verdict.winner().and_then(|id| self.variants.position_of(id.as_str())) {
-            Some(position) => {
-                self.status = Status::Concluded { winner: self.variants[position].number }
-            }
-            None if review.last => self.status = Status::Ended,
-            None => {}
-        }
+        let automatic = (self.earliest_conclusion(settings))
+            .and_then(|earliest| if earliest > now { Some(earliest) } else { next_closing });
+        automatic.into_iter().chain(self.pending_end(settings)).min()
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Result, Span, Timestamp, check_length, limits, require};
+use crate::base::{Result, Span, Timestamp, check_length, limits, require};
 use crate::stats::Direction;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

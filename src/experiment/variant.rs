@@ -1,12 +1,11 @@
-//! Variants, and the list of them that an experiment holds.
+//! One variant: as a user describes it, and as an experiment holds it.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Error, Id, Result, Timestamp, VariantNo, limits, require};
+use crate::base::{Error, Id, Result, Timestamp, VariantNo, limits, require};
 use crate::stats::Beta;
 
 /// A variant as a user describes it.
@@ -25,7 +24,7 @@ impl VariantDraft {
         Self { id, payload: None, prior: None, retired: false }
     }
 
-    /// As a person types it: the payload is JSON, plain text, or nothing.
+    /// From what a person types. The payload is JSON, plain text, or nothing.
     pub fn typed(id: &str, payload: &str) -> Result<Self> {
         let payload = match serde_json::from_str(payload) {
             Ok(value) => Some(value),
@@ -78,18 +77,14 @@ fn depth(value: &Value) -> usize {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Variant {
     pub number: VariantNo,
     pub id: Id,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub payload: Option<Arc<Value>>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prior: Option<Beta>,
     /// `None` if it was there from the start.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub added: Option<Timestamp>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retired: Option<Timestamp>,
 }
 
@@ -109,71 +104,5 @@ impl Variant {
             prior: self.prior,
             retired: !self.is_live(),
         }
-    }
-}
-
-/// An experiment's variants in the user's order, indexed. A *position* is an index into this list.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(from = "Vec<Variant>", into = "Vec<Variant>")]
-pub struct Variants {
-    list: Vec<Variant>,
-    live: Vec<usize>,
-    largest_payload: usize,
-    by_id: HashMap<Id, usize>,
-    by_number: rustc_hash::FxHashMap<VariantNo, usize>,
-}
-
-impl From<Vec<Variant>> for Variants {
-    fn from(list: Vec<Variant>) -> Self {
-        let positions = || list.iter().enumerate();
-        let payloads = list.iter().filter_map(|variant| variant.payload.as_ref());
-        Self {
-            largest_payload: payloads.map(|payload| payload.to_string().len()).max().unwrap_or(0),
-            live: positions().filter(|(_, v)| v.is_live()).map(|(position, _)| position).collect(),
-            by_id: positions().map(|(position, v)| (v.id.clone(), position)).collect(),
-            by_number: positions().map(|(position, v)| (v.number, position)).collect(),
-            list,
-        }
-    }
-}
-
-impl From<Variants> for Vec<Variant> {
-    fn from(variants: Variants) -> Self {
-        variants.list
-    }
-}
-
-impl std::ops::Deref for Variants {
-    type Target = [Variant];
-
-    fn deref(&self) -> &[Variant] {
-        &self.list
-    }
-}
-
-impl Variants {
-    /// The positions of the live variants, ascending. There is always one, and the first is the control.
-    pub fn live(&self) -> &[usize] {
-        &self.live
-    }
-
-    /// In bytes of JSON.
-    pub fn largest_payload(&self) -> usize {
-        self.largest_payload
-    }
-
-    pub fn position_of(&self, id: &str) -> Option<usize> {
-        self.by_id.get(id).copied()
-    }
-
-    pub fn position(&self, number: VariantNo) -> Option<usize> {
-        self.by_number.get(&number).copied()
-    }
-
-    /// The positions of the retired variants, the most recently retired first.
-    pub fn retired(&self) -> Vec<usize> {
-        let mut retired: Vec<usize> = (0..self.len()).filter(|&k| !self[k].is_live()).collect();
-        retired.sort_by_key(|&k| std::cmp::Reverse((self[k].retired, self[k].number)));
-        retired
     }
 }

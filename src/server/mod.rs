@@ -25,8 +25,8 @@ pub use config::{Config, DataDir};
 use crate::api::keys::{self, Generated, Keys};
 use crate::api::metrics::Metrics;
 use crate::api::{Admission, Api, Audience, BrowserRules, Rpc, proto};
-use crate::dashboard::Dashboard;
-use crate::engine::Engine;
+use crate::dashboard::{self, Dashboard};
+use crate::engine::{self, Engine};
 use crate::store::Store;
 use crate::store::embedded::{Embedded, Fjall};
 use crate::store::redis::Redis;
@@ -80,7 +80,7 @@ impl Server {
             standard: tonic::service::Routes::new(health_service)
                 .add_service(reflection().build_v1()?)
                 .add_service(reflection().build_v1alpha()?),
-            pages: dashboard.clone().router().merge(pages),
+            pages: dashboard::router(dashboard.clone()).merge(pages),
             cors: routes::cors(&config.allow_origin),
             draining: Default::default(),
             api,
@@ -105,7 +105,7 @@ impl Server {
                 .map(|a| (a, a))?,
         };
         server.runtime.block_on(report_health(&server.routes, &health));
-        server.runtime.spawn(keep_up(server.routes.clone(), health));
+        server.runtime.spawn(run_upkeep(server.routes.clone(), health));
         Ok(server)
     }
 
@@ -187,23 +187,24 @@ async fn open(config: &Config) -> anyhow::Result<Api> {
         None => Arc::new(Embedded::new(Fjall::open(&directory).with_context(unusable)?, latency)?),
     };
     let engine =
-        Engine::open(store, config.clock.clone(), config.seed.unwrap_or_else(rand::random)).await?;
+        engine::start(store, config.clock.clone(), config.seed.unwrap_or_else(rand::random))
+            .await?;
     let rules = BrowserRules {
         origins: config.allow_origin.clone(),
         address_header: config.client_ip_header.clone(),
         items_per_second: config.browser_rate,
     };
-    let admission = Admission::new(settle_keys(config, &engine, &directory).await?, rules);
+    let admission = Admission::new(load_keys(config, &engine, &directory).await?, rules);
     Ok(Api { engine, admission, metrics, scratch: directory })
 }
 
-/// The store decides on generated keys, so that nodes agree. The directory has a copy for the
-/// command line, which a store that has none yet takes over.
-async fn settle_keys(config: &Config, engine: &Engine, directory: &Path) -> anyhow::Result<Keys> {
+/// Generated keys are kept in the store, so that all nodes use the same. The data directory has a
+/// copy for the command line. A store without keys adopts that copy.
+async fn load_keys(config: &Config, engine: &Engine, directory: &Path) -> anyhow::Result<Keys> {
     let (copy, mut generated) = (keys::read(directory).unwrap_or_default(), Generated::new());
     for role in Role::ALL.into_iter().filter(|&role| config.keys.iter().all(|key| key.0 != role)) {
         let proposal = copy.get(&role).cloned().unwrap_or_else(|| keys::generate(role));
-        generated.insert(role, engine.agree_on(&format!("{} key", role.name()), proposal).await?);
+        generated.insert(role, engine.agree_on_key(role.name(), proposal).await?);
     }
     if generated != copy {
         keys::write(directory, &generated)
@@ -219,7 +220,7 @@ async fn report_health(routes: &Routes, health: &HealthReporter) {
     }
 }
 
-async fn keep_up(routes: Arc<Routes>, health: HealthReporter) {
+async fn run_upkeep(routes: Arc<Routes>, health: HealthReporter) {
     let (mut ticks, mut told) = (tokio::time::interval(Duration::from_secs(1)), None);
     loop {
         ticks.tick().await;
@@ -227,11 +228,11 @@ async fn keep_up(routes: Arc<Routes>, health: HealthReporter) {
             report_health(&routes, &health).await;
         }
         let api = routes.api.clone();
-        let tidy = move || {
-            api.metrics.tidy();
+        let upkeep = move || {
+            api.metrics.run_upkeep();
             api.admission.forget_idle_addresses();
             Ok(())
         };
-        let _ = routes.api.engine.compute(tidy).await;
+        let _ = routes.api.engine.compute(upkeep).await;
     }
 }

@@ -13,8 +13,7 @@ use tonic::service::Routes as GrpcRoutes;
 use tower::{Layer, Service, ServiceExt, service_fn};
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
-use crate::api::keys::Role;
-use crate::api::{Api, Audience, Request, Response, Rpc, http_status, respond};
+use crate::api::{Api, Audience, Request, Response, Rpc, access, http_status, ofrep, respond};
 
 const SDK: &str = include_str!("../../clients/js/banditd.js");
 const FLAGS: &str = "/ofrep/v1/evaluate/flags";
@@ -94,11 +93,11 @@ impl Routes {
             "/healthz" => respond(StatusCode::OK, TEXT, "ok\n"),
             "/readyz" => match self.unreadiness() {
                 None => respond(StatusCode::OK, TEXT, "ok\n"),
-                Some(why) => respond(StatusCode::SERVICE_UNAVAILABLE, TEXT, why),
+                Some(why) => respond(StatusCode::SERVICE_UNAVAILABLE, TEXT, format!("{why}\n")),
             },
             "/sdk.js" if for_visitors => sdk(),
             _ if for_visitors && is_post && (path == FLAGS || flag.is_some()) => {
-                self.api.evaluate(flag, request, peer).await
+                ofrep::evaluate(&self.api, flag, request, peer).await
             }
             "/metrics" if for_operators => self.metrics(request, peer).await,
             _ if path.starts_with("/grpc.health.") || path.starts_with("/grpc.reflection.") => {
@@ -118,14 +117,14 @@ impl Routes {
 
     pub fn unreadiness(&self) -> Option<&'static str> {
         if self.draining.is_cancelled() {
-            return Some("shutting down\n");
+            return Some("shutting down");
         }
-        (!self.api.engine.is_ready()).then_some("a write to the disk has failed; see the log\n")
+        self.api.engine.unreadiness()
     }
 
     async fn metrics(&self, request: Request, peer: IpAddr) -> Response {
         let scrape = async move {
-            self.api.admission.identify(&request, peer, &[Role::Viewer])?;
+            self.api.admission.identify(&request, peer, access::METRICS)?;
             self.api.metrics.scrape(&self.api.engine).await
         };
         match scrape.await {

@@ -5,12 +5,13 @@ use rand::rngs::SmallRng;
 
 use super::policy::Policy;
 use super::world::World;
-use crate::experiment::{Result, Tally, Timestamp};
+use crate::base::{Result, Timestamp};
+use crate::counts::Tally;
 use crate::stats::thompson::{self, Arm};
 use crate::stats::{Beta, Contest, Direction};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Rule {
+pub(super) enum BaselineRule {
     /// Thompson sampling on all counts so far.
     Textbook,
     Even,
@@ -19,7 +20,7 @@ pub(super) enum Rule {
 }
 
 #[derive(Clone, Default)]
-struct Page {
+struct PageState {
     tallies: Vec<Tally>,
     /// As of the last refresh.
     arms: Vec<Arm>,
@@ -27,9 +28,9 @@ struct Page {
 }
 
 pub(super) struct Baseline {
-    rule: Rule,
+    rule: BaselineRule,
     direction: Direction,
-    pages: Vec<Page>,
+    pages: Vec<PageState>,
     visitors_left_to_test: u64,
 }
 
@@ -38,10 +39,10 @@ fn textbook(tally: Tally) -> Beta {
 }
 
 impl Baseline {
-    pub fn new(rule: Rule, world: &World<'_>) -> Self {
-        let page = Page {
-            tallies: vec![Tally::default(); world.epoch(0.0).live.len()],
-            ..Page::default()
+    pub fn new(rule: BaselineRule, world: &World<'_>) -> Self {
+        let page = PageState {
+            tallies: vec![Tally::default(); world.phase(0.0).live.len()],
+            ..PageState::default()
         };
         Self {
             rule,
@@ -52,7 +53,7 @@ impl Baseline {
     }
 
     fn ship(&mut self, rng: &mut SmallRng) {
-        for Page { tallies, shipped, .. } in &mut self.pages {
+        for PageState { tallies, shipped, .. } in &mut self.pages {
             // Starting anywhere breaks ties at random.
             let first = rng.random_range(..tallies.len());
             let from_first = tallies.iter().cycle().skip(first).take(tallies.len());
@@ -73,8 +74,8 @@ impl Policy for Baseline {
     }
 
     fn refresh(&mut self, _now: Timestamp) -> Result<()> {
-        for Page { tallies, arms, .. } in
-            self.pages.iter_mut().filter(|_| self.rule == Rule::Textbook)
+        for PageState { tallies, arms, .. } in
+            self.pages.iter_mut().filter(|_| self.rule == BaselineRule::Textbook)
         {
             *arms = tallies.iter().map(|&tally| textbook(tally).into()).collect();
         }
@@ -87,16 +88,16 @@ impl Policy for Baseline {
         _now: Timestamp,
         rng: &mut SmallRng,
     ) -> Result<(usize, Self::Receipt)> {
-        if self.rule == Rule::TestThenShip
+        if self.rule == BaselineRule::TestThenShip
             && self.visitors_left_to_test == 0
             && self.pages[page].shipped.is_none()
         {
             self.ship(rng);
         }
         self.visitors_left_to_test = self.visitors_left_to_test.saturating_sub(1);
-        let Page { tallies, arms, shipped } = &mut self.pages[page];
+        let PageState { tallies, arms, shipped } = &mut self.pages[page];
         let variant = match self.rule {
-            Rule::Textbook => thompson::pick(&*arms, self.direction, 1.0, rng),
+            BaselineRule::Textbook => thompson::pick(&*arms, self.direction, 1.0, rng),
             _ => shipped.unwrap_or_else(|| rng.random_range(..tallies.len())),
         };
         tallies[variant].exposures += 1;

@@ -6,6 +6,7 @@ mod policy;
 mod replay;
 mod results;
 mod scenario;
+mod scenario_file;
 mod world;
 
 pub use replay::{PastTest, replay};

@@ -2,14 +2,19 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rand::RngExt;
 use rand::rngs::SmallRng;
 
 use super::world::World;
-use crate::experiment::{
-    Admission, Analysis, Beliefs, Census, Claim, Conversion, Experiment, History, PeriodClock,
-    Result, Route, Segment, Tally, Ticket, Timestamp, Uid, VariantNo, Visit,
+use crate::attribution::{
+    AssignmentContext, AttributionState, Conversion, ExposureState, Impression,
 };
+use crate::base::{Result, Segment, Timestamp, Uid, VariantNo};
+use crate::counts::{ExperimentCounts, PeriodClock, Tally};
+use crate::experiment::{Eligibility, Experiment, Visit};
+use crate::model::{Beliefs, FitInput};
+use crate::report::{Analysis, Verdict};
 
 /// Variants are numbered in the order that they joined.
 pub(super) trait Policy {
@@ -37,23 +42,23 @@ pub(super) trait Policy {
 pub(super) struct Banditd<'a> {
     world: &'a World<'a>,
     beliefs: Beliefs,
-    history: History,
-    clock: PeriodClock,
+    counts: ExperimentCounts,
+    periods: Mutex<PeriodClock>,
 }
 
 impl<'a> Banditd<'a> {
     pub fn new(world: &'a World<'a>, now: Timestamp) -> Result<Self> {
         let experiment = Arc::new(Experiment::new(world.scenario.draft(0.0)?, Uid(0), now)?);
-        let history = History::default();
-        let beliefs = Beliefs::new(experiment, &history.timeline, None, now);
-        Ok(Self { world, beliefs, history, clock: PeriodClock::default() })
+        let counts = ExperimentCounts::default();
+        let beliefs = Beliefs::new(experiment, &counts.timeline, None, now);
+        Ok(Self { world, beliefs, counts, periods: Mutex::default() })
     }
 
     pub fn analysis(&self, segment: &Segment, now: Timestamp) -> Result<Analysis<'_>> {
         Analysis::of(
             &self.beliefs.experiment,
-            &self.history,
-            self.beliefs.fits.as_ref(),
+            &self.counts,
+            self.beliefs.models.as_ref(),
             segment,
             now,
         )
@@ -61,7 +66,7 @@ impl<'a> Banditd<'a> {
 }
 
 impl Policy for Banditd<'_> {
-    type Receipt = Option<(VariantNo, Ticket)>;
+    type Receipt = Option<(VariantNo, Impression)>;
 
     fn join(&mut self, variant: usize, now: Timestamp) -> Result<()> {
         let experiment = Arc::make_mut(&mut self.beliefs.experiment);
@@ -72,12 +77,12 @@ impl Policy for Banditd<'_> {
     }
 
     fn refresh(&mut self, now: Timestamp) -> Result<()> {
-        let (experiment, timeline) = (self.beliefs.experiment.clone(), &self.history.timeline);
-        let fits = Census::take(&experiment, &self.history, now).map(|census| census.fit().into());
-        self.beliefs = Beliefs::new(experiment, timeline, fits, now);
+        let (experiment, timeline) = (self.beliefs.experiment.clone(), &self.counts.timeline);
+        let models = FitInput::take(&experiment, &self.counts, now).map(|input| input.fit().into());
+        self.beliefs = Beliefs::new(experiment, timeline, models, now);
         if let Some(review) = self.beliefs.experiment.review(now) {
-            let verdict = self.analysis(&Segment::default(), review.as_of)?.verdict();
-            Arc::make_mut(&mut self.beliefs.experiment).act_on(review, &verdict);
+            let verdict = Verdict::of(&self.analysis(&Segment::default(), review.as_of)?);
+            Arc::make_mut(&mut self.beliefs.experiment).act_on(review, verdict.winner());
         }
         Ok(())
     }
@@ -90,33 +95,37 @@ impl Policy for Banditd<'_> {
     ) -> Result<(usize, Self::Receipt)> {
         let experiment = &self.beliefs.experiment;
         let share = experiment.settings.traffic_share;
-        let offer = match experiment.route(&Visit::default(), now)? {
-            Route::Fixed(position, _) => return Ok((position, None)),
-            Route::Open(offer) if share < 1.0 && rng.random::<f64>() >= share => {
-                return Ok((offer.fallback(), None));
+        let candidates = match Eligibility::of(experiment, &Visit::default(), now)? {
+            Eligibility::Excluded(position, _) => return Ok((position, None)),
+            Eligibility::Eligible(candidates) if share < 1.0 && rng.random::<f64>() >= share => {
+                return Ok((candidates.fallback(), None));
             }
-            Route::Open(offer) => offer,
+            Eligibility::Eligible(candidates) => candidates,
         };
         let segment = self.world.segments[page].clone();
-        let position = self.beliefs.draw(&offer, &segment, rng);
-        let (variant, exposure) =
-            (experiment.variants[position].number, self.clock.expose(experiment, now));
-        let ticket = Ticket { nonce: 0, segment, admission: Admission::Exposed(exposure) };
-        self.history.add(&ticket.count(variant, exposure, Tally::EXPOSURE));
-        Ok((position, Some((variant, ticket))))
+        let position = self.beliefs.draw(&candidates, &segment, rng);
+        let exposure = AssignmentContext { experiment, periods: &self.periods, now }.new_exposure();
+        let variant = experiment.variants[position].number;
+        let impression =
+            Impression { nonce: 0, segment, exposure_state: ExposureState::Exposed(exposure) };
+        self.counts.add(&impression.count(variant, exposure, Tally::EXPOSURE));
+        Ok((position, Some((variant, impression))))
     }
 
     fn convert(&mut self, receipt: Self::Receipt, value: f64, now: Timestamp) -> Result<()> {
-        let Some((variant, ticket)) = receipt else { return Ok(()) };
-        let Some(exposure) = ticket.exposure(None) else { return Ok(()) };
+        let Some((variant, impression)) = receipt else { return Ok(()) };
+        let Some(exposure) = impression.immediate_exposure() else { return Ok(()) };
         let conversion = Conversion { value: Some(value), ..Conversion::default() };
         let settings = &self.beliefs.experiment.settings;
-        if let (_, Some(tally)) =
-            Claim::new(Uid(0), &ticket).credit(exposure, &conversion, settings, now)?
-        {
-            let count = ticket.count(variant, exposure, tally);
-            self.clock.observe(&count);
-            self.history.add(&count);
+        if let (_, Some(tally)) = AttributionState::new(Uid(0), &impression).credit(
+            exposure,
+            &conversion,
+            settings,
+            now,
+        )? {
+            let count = impression.count(variant, exposure, tally);
+            self.periods.get_mut().observe(&count);
+            self.counts.add(&count);
         }
         Ok(())
     }
@@ -126,16 +135,17 @@ impl Policy for Banditd<'_> {
             .analysis(&Segment::default(), now)?
             .contest()
             .win_probability
-            .into_iter()
+            .iter()
+            .copied()
             .fold(0.0, f64::max))
     }
 
     fn verdict(&self, now: Timestamp) -> Result<Option<(usize, u64)>> {
         let experiment = &self.beliefs.experiment;
-        let closed = (self.history.timeline.periods.iter())
+        let closed = (self.counts.timeline.periods.iter())
             .filter(|period| period.closes(experiment.settings.conversion_window) <= now);
         let visitors = closed.map(|period| period.total().exposures).sum();
-        let verdict = self.analysis(&Segment::default(), now)?.verdict();
+        let verdict = Verdict::of(&self.analysis(&Segment::default(), now)?);
         Ok(verdict
             .winner()
             .and_then(|id| experiment.variants.position_of(id.as_str()))

@@ -2,10 +2,11 @@
 
 use rayon::prelude::*;
 
-use super::player::seeds;
-use super::scenario::TrueVariant;
-use super::{Results, Scenario};
-use crate::experiment::{Id, Result, Settings};
+use super::Results;
+use super::player::{play, seeds};
+use super::scenario_file::{ScenarioFile, TrueVariant};
+use crate::base::{Id, Result};
+use crate::experiment::Settings;
 
 /// Ten visitors a second, and a refresh for every twenty.
 const VISITORS_PER_HOUR: f64 = 36_000.0;
@@ -23,12 +24,12 @@ pub struct PastTest {
 }
 
 impl PastTest {
-    fn scenario(&self, exploration: f64) -> Result<Scenario> {
+    fn scenario(&self, exploration: f64) -> Result<ScenarioFile> {
         let variant = |(number, (_, rate)): (usize, &(String, f64))| {
             let id = Id::parse("variant", &number.to_string())?;
             Ok(TrueVariant { id, rate: *rate, joins_day: 0.0, mean_value: None, prior: None })
         };
-        Ok(Scenario {
+        Ok(ScenarioFile {
             days: self.visitors as f64 / VISITORS_PER_HOUR / 24.0,
             visitors_per_hour: VISITORS_PER_HOUR,
             refresh_minutes: REFRESH_MINUTES,
@@ -56,10 +57,10 @@ pub fn replay(
     seed: u64,
     progress: impl Fn() + Sync,
 ) -> Result<Results> {
-    let play = |(test, seed): (&PastTest, u64)| {
-        test.scenario(exploration)?.play(seed).inspect(|_| progress())
+    let run = |(test, seed): (&PastTest, u64)| {
+        play(&test.scenario(exploration)?, seed).inspect(|_| progress())
     };
     let runs: Vec<_> =
-        tests.par_iter().zip(seeds(seed, tests.len())).map(play).collect::<Result<_>>()?;
+        tests.par_iter().zip(seeds(seed, tests.len())).map(run).collect::<Result<_>>()?;
     Ok(Results::of(&runs, 1.0, &[]))
 }

@@ -2,8 +2,21 @@
 
 use serde::Serialize;
 
-use super::player::Run;
-use crate::experiment::Regret;
+use crate::report::Regret;
+
+/// How one policy did in one run.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Run {
+    pub regret: f64,
+    pub conversions: u64,
+    pub confident: bool,
+    /// The regret at each of the milestones.
+    pub curve: Vec<f64>,
+    /// When the verdict said stop: the visitors judged, and the relative loss really suffered.
+    pub stop: Option<(u64, f64)>,
+    pub reported_regret: Option<Regret>,
+    pub coverage: Option<f64>,
+}
 
 /// One value for each policy.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

@@ -1,89 +1,18 @@
-//! The scenario file. `docs/simulator.md` describes it for users.
+//! A simulation, as the library offers it.
 
+use rayon::prelude::*;
 use serde::Deserialize;
 
-use crate::experiment::{
-    Draft, Error, Id, Result, Settings, TomlFile, VariantDraft, limits, require,
-};
-use crate::stats::Beta;
-
-const MOST_VISITORS: f64 = 1e9;
-/// Pages times variants.
-const MOST_RATES: usize = 20_000_000;
+use super::Results;
+use super::player::{play, seeds};
+use super::scenario_file::ScenarioFile;
+use crate::base::Result;
+use crate::experiment::TomlFile;
 
 /// A world to play: its traffic, its true rates and how they move.
 #[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Scenario {
-    pub(super) days: f64,
-    pub(super) visitors_per_hour: f64,
-    #[serde(default = "hourly")]
-    pub(super) refresh_minutes: f64,
-    pub(super) variants: Vec<TrueVariant>,
-    #[serde(default)]
-    pub(super) changes: Vec<Change>,
-    #[serde(default)]
-    pub(super) daily_cycle: f64,
-    pub(super) halving_days: Option<f64>,
-    #[serde(default)]
-    pub(super) lift_sd: f64,
-    #[serde(default)]
-    pub(super) stop_at_verdict: bool,
-    pub(super) delay: Option<Delay>,
-    pub(super) segments: Option<Pages>,
-    #[serde(default)]
-    pub(super) experiment: Settings,
-}
-
-fn hourly() -> f64 {
-    60.0
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct TrueVariant {
-    pub id: Id,
-    pub rate: f64,
-    #[serde(default)]
-    pub joins_day: f64,
-    pub mean_value: Option<f64>,
-    pub prior: Option<Beta>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Change {
-    pub day: f64,
-    pub baseline: Option<f64>,
-    pub rates: Option<Vec<f64>>,
-}
-
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Delay {
-    #[serde(default)]
-    pub immediate_share: f64,
-    pub mean_hours: f64,
-    pub max_hours: f64,
-}
-
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct Pages {
-    pub pages: usize,
-    pub groups: usize,
-    pub group_base_sd: f64,
-    pub page_base_sd: f64,
-    pub variant_sd: f64,
-    pub group_variant_sd: f64,
-    pub page_variant_sd: f64,
-}
-
-fn within(field: &str, value: f64, low: f64, high: f64) -> Result<()> {
-    require((low..=high).contains(&value), field, || {
-        format!("must be from {low} to {high}, not {value}")
-    })
-}
+#[serde(transparent)]
+pub struct Scenario(ScenarioFile);
 
 impl Scenario {
     /// Reads a scenario file.
@@ -93,112 +22,29 @@ impl Scenario {
     /// Names the line of a misspelt key or an impossible value.
     pub fn parse(text: &str) -> Result<Self> {
         let file = TomlFile(text);
-        let scenario: Self = file.read()?;
+        let scenario: ScenarioFile = file.read()?;
         scenario.validate().map_err(|error| file.locate(error))?;
-        Ok(scenario)
+        Ok(Self(scenario))
     }
 
-    /// How many runs give a fair idea. One with segments is many experiments in itself.
+    /// How many runs give a fair idea. A run with segments is many experiments in itself.
     pub fn usual_runs(&self) -> usize {
-        if self.segments.is_some() { 5 } else { 100 }
+        if self.0.segments.is_some() { 5 } else { 100 }
     }
 
     /// How many visitors one run has.
     pub fn visitors(&self) -> u64 {
-        (self.days * 24.0 * self.visitors_per_hour).round() as u64
+        self.0.visitors()
     }
 
-    /// The experiment with the variants that have joined by `day`.
-    pub(super) fn draft(&self, day: f64) -> Result<Draft> {
-        let joined = self.variants.iter().filter(|variant| variant.joins_day <= day);
-        let variants = joined.map(TrueVariant::draft).collect();
-        Ok(Draft {
-            id: Id::parse("id", "simulation")?,
-            settings: self.experiment.clone(),
-            variants,
-        })
-    }
-
-    fn validate(&self) -> Result<()> {
-        within("days", self.days, 0.001, 36_500.0)?;
-        within("visitors_per_hour", self.visitors_per_hour, 0.001, MOST_VISITORS)?;
-        require(
-            (1..=MOST_VISITORS as u64).contains(&self.visitors()),
-            "visitors_per_hour",
-            || format!("gives {} visitors; a run may have from 1 to 1e9", self.visitors()),
-        )?;
-        within("refresh_minutes", self.refresh_minutes, 0.001, 1e8)?;
-        within("daily_cycle", self.daily_cycle, 0.0, 1.0)?;
-        within("halving_days", self.halving_days.unwrap_or(1.0), 0.001, 1e8)?;
-        within("lift_sd", self.lift_sd, 0.0, 5.0)?;
-        self.experiment
-            .validate(self.variants.len())
-            .map_err(|error| error.within("experiment"))?;
-        for (i, variant) in self.variants.iter().enumerate() {
-            variant.validate(self).map_err(|error| error.within(format_args!("variants[{i}]")))?;
-        }
-        self.draft(f64::MAX)?.validate()?;
-        require(self.variants.iter().any(|variant| variant.joins_day == 0.0), "variants", || {
-            "one of them must be there from day 0".into()
-        })?;
-        for (i, change) in self.changes.iter().enumerate() {
-            change.validate(self).map_err(|error| error.within(format_args!("changes[{i}]")))?;
-        }
-        if let Some(delay) = self.delay {
-            within("delay.immediate_share", delay.immediate_share, 0.0, 1.0)?;
-            within("delay.mean_hours", delay.mean_hours, 0.001, 1e6)?;
-            within("delay.max_hours", delay.max_hours, 0.001, 1e6)?;
-        }
-        let pages = self.segments.map(|pages| pages.validate(self.variants.len()));
-        pages.unwrap_or(Ok(())).map_err(|error| error.within("segments"))
-    }
-}
-
-impl TrueVariant {
-    pub fn draft(&self) -> VariantDraft {
-        VariantDraft { prior: self.prior, ..VariantDraft::named(self.id.clone()) }
-    }
-
-    fn validate(&self, scenario: &Scenario) -> Result<()> {
-        within("rate", self.rate, 0.0, 1.0)?;
-        within("joins_day", self.joins_day, 0.0, scenario.days)?;
-        within("mean_value", self.mean_value.unwrap_or(1.0), 1e-9, 1e15)?;
-        let needed = scenario.experiment.goal.max_value.is_some();
-        require(self.mean_value.is_some() || !needed, "mean_value", || {
-            "is required under a value goal".into()
-        })
-    }
-}
-
-impl Change {
-    fn validate(&self, scenario: &Scenario) -> Result<()> {
-        within("day", self.day, 0.0, scenario.days)?;
-        match (self.baseline, &self.rates) {
-            (None, None) => Err(Error::invalid("day", "needs a baseline or rates to go with it")),
-            (baseline, rates) => {
-                let listed: Vec<f64> =
-                    scenario.variants.iter().map(|variant| variant.rate).collect();
-                let rates = rates.as_ref().unwrap_or(&listed);
-                require(rates.len() == listed.len(), "rates", || {
-                    format!("has {} rates for {} variants", rates.len(), listed.len())
-                })?;
-                rates.iter().try_for_each(|&rate| within("rates", rate, 0.0, 1.0))?;
-                let highest = rates.iter().fold(1e-6, |highest, rate| rate.max(highest));
-                within("baseline", baseline.unwrap_or(1.0), 0.0, 1.0 / highest)
-            }
-        }
-    }
-}
-
-impl Pages {
-    fn validate(self, variants: usize) -> Result<()> {
-        let most = limits::SEGMENTS.min(MOST_RATES / variants);
-        within("pages", self.pages as f64, 1.0, most as f64)?;
-        within("groups", self.groups as f64, 0.0, self.pages as f64)?;
-        within("group_base_sd", self.group_base_sd, 0.0, 5.0)?;
-        within("page_base_sd", self.page_base_sd, 0.0, 5.0)?;
-        within("variant_sd", self.variant_sd, 0.0, 5.0)?;
-        within("group_variant_sd", self.group_variant_sd, 0.0, 5.0)?;
-        within("page_variant_sd", self.page_variant_sd, 0.0, 5.0)
+    /// Plays `runs` runs on all cores, and calls `progress` after each. The result depends on `seed` alone.
+    ///
+    /// # Errors
+    ///
+    /// None that a parsed scenario is known to cause.
+    pub fn simulate(&self, runs: usize, seed: u64, progress: impl Fn() + Sync) -> Result<Results> {
+        let run = |seed: u64| play(&self.0, seed).inspect(|_| progress());
+        let runs: Vec<_> = seeds(seed, runs).into_par_iter().map(run).collect::<Result<_>>()?;
+        Ok(Results::of(&runs, runs.len() as f64, &self.0.milestones()))
     }
 }

@@ -6,14 +6,14 @@ use rand::{Rng, RngExt};
 use rand_distr::StandardNormal;
 use rand_distr::weighted::WeightedAliasIndex;
 
-use super::Scenario;
-use crate::experiment::{Segment, Span};
+use super::scenario_file::ScenarioFile;
+use crate::base::{Segment, Span};
 
 /// The spread of the log of an order's value.
 const VALUE_SPREAD: f64 = 0.8;
 
 pub(super) struct World<'a> {
-    pub scenario: &'a Scenario,
+    pub scenario: &'a ScenarioFile,
     /// One for each page. A world without segments has one page.
     pub segments: Vec<Segment>,
     traffic: Option<WeightedAliasIndex<f64>>,
@@ -31,7 +31,7 @@ pub(super) struct Visitor {
 }
 
 /// The rates of every page and variant while no change comes.
-pub(super) struct Epoch {
+pub(super) struct Phase {
     pub until_day: f64,
     /// The variants that have joined, in the order that they did.
     pub live: Vec<usize>,
@@ -43,7 +43,7 @@ fn normal(spread: f64, rng: &mut impl Rng) -> f64 {
 }
 
 impl<'a> World<'a> {
-    pub fn draw(scenario: &'a Scenario, rng: &mut impl Rng) -> Self {
+    pub fn draw(scenario: &'a ScenarioFile, rng: &mut impl Rng) -> Self {
         let variants = scenario.variants.len();
         // `lift_sd` is the spread of the log ratio of two variants, so each gets half the variance.
         let lifts =
@@ -90,8 +90,8 @@ impl<'a> World<'a> {
         }
     }
 
-    pub fn epoch(&self, day: f64) -> Epoch {
-        let Scenario { variants, changes, .. } = self.scenario;
+    pub fn phase(&self, day: f64) -> Phase {
+        let ScenarioFile { variants, changes, .. } = self.scenario;
         let mut past: Vec<_> = changes.iter().filter(|change| change.day <= day).collect();
         past.sort_by(|a, b| b.day.total_cmp(&a.day));
         let baseline = past.iter().find_map(|change| change.baseline).unwrap_or(1.0);
@@ -106,7 +106,7 @@ impl<'a> World<'a> {
         live.sort_by(|&a, &b| variants[a].joins_day.total_cmp(&variants[b].joins_day));
         let events =
             changes.iter().map(|change| change.day).chain(variants.iter().map(|v| v.joins_day));
-        Epoch {
+        Phase {
             until_day: events.filter(|&at| at > day).fold(f64::MAX, f64::min),
             live,
             rates: rates.collect(),
@@ -114,14 +114,14 @@ impl<'a> World<'a> {
     }
 
     /// What the time of day and decay multiply all rates by.
-    pub fn level(&self, day: f64) -> f64 {
-        let Scenario { daily_cycle, halving_days, .. } = *self.scenario;
+    pub fn time_effect(&self, day: f64) -> f64 {
+        let ScenarioFile { daily_cycle, halving_days, .. } = *self.scenario;
         let cycle = if daily_cycle > 0.0 { 1.0 + daily_cycle * (TAU * day).sin() } else { 1.0 };
         cycle * halving_days.map_or(1.0, |halving| (-day / halving).exp2())
     }
 
-    pub fn rate(&self, epoch: &Epoch, level: f64, page: usize, variant: usize) -> f64 {
-        (level * epoch.rates[page * self.lifts.len() + variant]).min(1.0)
+    pub fn rate(&self, phase: &Phase, time_effect: f64, page: usize, variant: usize) -> f64 {
+        (time_effect * phase.rates[page * self.lifts.len() + variant]).min(1.0)
     }
 
     /// What one conversion of `variant` is worth on average, in the goal's unit.

@@ -40,7 +40,7 @@ pub struct Contest {
 }
 
 /// A belief that has mass at or above the current panel.
-struct Runner {
+struct Competitor {
     position: usize,
     density: Density,
     /// The probability of being below the top of the current panel.
@@ -62,42 +62,45 @@ impl Contest {
     /// ```
     pub fn of(beliefs: &[Beta], direction: Direction) -> Self {
         let sign = direction.sign();
-        let mut runners: Vec<Runner> = (beliefs.iter().enumerate())
+        let mut competitors: Vec<Competitor> = (beliefs.iter().enumerate())
             .map(|(position, belief)| {
                 let density = match direction {
                     Direction::Maximize => Density::of(*belief),
                     Direction::Minimize => Density::new(belief.beta(), belief.alpha()),
                 };
-                Runner { position, density, below: 1.0, hazard: [0.0; NODES] }
+                Competitor { position, density, below: 1.0, hazard: [0.0; NODES] }
             })
             .collect();
-        runners.sort_by(|a, b| b.density.high.total_cmp(&a.density.high));
-        let floor = runners.iter().map(|runner| runner.density.low).fold(f64::MIN, f64::max);
+        competitors.sort_by(|a, b| b.density.high.total_cmp(&a.density.high));
+        let floor =
+            competitors.iter().map(|competitor| competitor.density.low).fold(f64::MIN, f64::max);
         // The best of many is more sharply peaked than any one of them.
         let narrowing = 1.0 / (1.0 + (beliefs.len() as f64 / 2.0).ln().max(0.0) / 5.0);
 
         let mut wins = vec![0.0; beliefs.len()];
         let mut best = 0.0;
-        let mut top = runners.first().map_or(floor, |runner| runner.density.high);
-        while top > floor && runners.iter().map(|runner| runner.below).product::<f64>() > 1e-11 {
-            let (bottom, reached) = next_panel(&runners, top, narrowing);
+        let mut top = competitors.first().map_or(floor, |competitor| competitor.density.high);
+        while top > floor
+            && competitors.iter().map(|competitor| competitor.below).product::<f64>() > 1e-11
+        {
+            let (bottom, reached) = next_panel(&competitors, top, narrowing);
             let panel = Panel::new(top, bottom);
             let mut all_below = [1.0; NODES];
-            for runner in &mut runners[..reached] {
-                let density = panel.nodes.map(|t| runner.density.at(t));
+            for competitor in &mut competitors[..reached] {
+                let density = panel.nodes.map(|t| competitor.density.at(t));
                 let above = panel.integrals_above(&density);
                 for i in 0..NODES {
-                    let below = (runner.below - above[i]).max(1e-30);
+                    let below = (competitor.below - above[i]).max(1e-30);
                     all_below[i] *= below;
-                    runner.hazard[i] = density[i] / below;
+                    competitor.hazard[i] = density[i] / below;
                 }
-                runner.below = (runner.below - panel.integral(&density)).max(0.0);
+                competitor.below = (competitor.below - panel.integral(&density)).max(0.0);
             }
             let rates = panel.nodes.map(|t| logistic(sign * t));
-            for runner in &runners[..reached] {
+            for competitor in &competitors[..reached] {
                 for i in 0..NODES {
-                    let mass = panel.weights[i] * runner.hazard[i] * all_below[i];
-                    wins[runner.position] += mass;
+                    let mass = panel.weights[i] * competitor.hazard[i] * all_below[i];
+                    wins[competitor.position] += mass;
                     best += mass * rates[i];
                 }
             }
@@ -117,19 +120,19 @@ impl Contest {
 }
 
 /// The bottom of the widest panel that suits every density in it, and how many those are.
-fn next_panel(runners: &[Runner], top: f64, narrowing: f64) -> (f64, usize) {
+fn next_panel(competitors: &[Competitor], top: f64, narrowing: f64) -> (f64, usize) {
     let mut bottom = f64::MIN;
-    for (reached, runner) in runners.iter().enumerate() {
-        let high = runner.density.high;
+    for (reached, competitor) in competitors.iter().enumerate() {
+        let high = competitor.density.high;
         if high > bottom {
             // A density that is too narrow for a panel from `top` starts one of its own.
-            bottom = bottom.max(high.min(top - narrowing * runner.density.step(top.min(high))));
+            bottom = bottom.max(high.min(top - narrowing * competitor.density.step(top.min(high))));
         }
         if high <= bottom && high < top {
             return (bottom, reached);
         }
     }
-    (bottom.min(top.next_down()), runners.len())
+    (bottom.min(top.next_down()), competitors.len())
 }
 
 #[cfg(test)]

@@ -4,9 +4,9 @@ mod beta;
 mod cdf;
 mod contest;
 mod information;
-pub(crate) mod multilevel;
+
 pub(crate) mod pooling;
-mod quadrature;
+pub(crate) mod quadrature;
 pub(crate) mod regret;
 pub(crate) mod same_period;
 pub(crate) mod stopping;

@@ -14,23 +14,23 @@ pub(super) const NODES: usize = 16;
 /// A density is treated as zero once its logarithm is this far below its peak.
 const NEGLIGIBLE: f64 = 23.0;
 
-pub(super) fn logistic(t: f64) -> f64 {
+pub(crate) fn logistic(t: f64) -> f64 {
     1.0 / (1.0 + (-t).exp())
 }
 
-pub(super) fn logit(x: f64) -> f64 {
+pub(crate) fn logit(x: f64) -> f64 {
     x.ln() - (-x).ln_1p()
 }
 
 /// The Gauss-Legendre rule on [-1, 1], nodes descending.
-struct Rule {
+struct GaussRule {
     nodes: [f64; NODES],
     weights: [f64; NODES],
     /// `partial[j][i]` is the weight of node `j` in the integral from node `i` up to 1.
     partial: [[f64; NODES]; NODES],
 }
 
-static RULE: LazyLock<Rule> = LazyLock::new(|| {
+static RULE: LazyLock<GaussRule> = LazyLock::new(|| {
     let n = NODES as f64;
     let slope = |x: f64, p: [f64; NODES + 1]| n * (x * p[NODES] - p[NODES - 1]) / (x * x - 1.0);
     let nodes: [f64; NODES] = std::array::from_fn(|i| {
@@ -46,7 +46,7 @@ static RULE: LazyLock<Rule> = LazyLock::new(|| {
             weights[j] * (1.0 - x + rest) / 2.0
         })
     });
-    Rule { nodes, weights, partial }
+    GaussRule { nodes, weights, partial }
 });
 
 fn legendre(x: f64) -> [f64; NODES + 1] {
@@ -59,7 +59,7 @@ fn legendre(x: f64) -> [f64; NODES + 1] {
     p
 }
 
-/// One stretch of log-odds with its nodes, descending, and their weights.
+/// One interval of log-odds with its nodes, descending, and their weights.
 pub(super) struct Panel {
     pub nodes: [f64; NODES],
     pub weights: [f64; NODES],

@@ -1,22 +1,22 @@
-//! Regret: what was lost against always showing the best variant on offer.
+//! Regret: what was lost against always showing the best variant that was available.
 
 use std::collections::BTreeMap;
 
 use rand::Rng;
 
 use super::thompson::Arm;
-use super::value::Market;
+use super::value::OrderValuePrior;
 use super::{Beta, Contest, Direction};
 
-/// A stretch of traffic during which the same variants were on offer.
+/// Traffic during which the same variants were available.
 #[derive(Clone, Debug)]
-pub struct Stretch {
-    pub on_offer: Vec<usize>,
-    /// Each shown variant with its exposures, weighted by the level of the stretch.
+pub struct Epoch {
+    pub available: Vec<usize>,
+    /// Each shown variant with its exposures, weighted by the time effect of the epoch.
     pub shown: Vec<(usize, f64)>,
 }
 
-impl Stretch {
+impl Epoch {
     fn exposures(&self) -> f64 {
         self.shown.iter().map(|(_, exposures)| exposures).sum()
     }
@@ -27,79 +27,80 @@ pub struct Loss {
     pub expected: f64,
     /// What an even split of the same traffic would have lost.
     pub even_split: f64,
-    /// The part of `expected` that is the winner's curse, where priors are flat. The best estimate
-    /// exceeds the best true rate by about as much as the expected best exceeds that estimate in turn
-    /// (the bootstrap's estimate of bias), and a posterior loss holds both steps.
+    /// The winner's curse in `expected`, under flat priors. The expected best rate lies some distance
+    /// above the highest estimate. By the bootstrap's estimate of bias, that estimate lies as far
+    /// again above the true best rate, so the curse is twice that distance.
     pub curse: f64,
 }
 
-/// The expected loss of each stretch.
-pub fn losses(stretches: &[Stretch], beliefs: &[Beta], direction: Direction) -> Vec<Loss> {
+/// The expected loss of each epoch.
+pub fn losses(epochs: &[Epoch], beliefs: &[Beta], direction: Direction) -> Vec<Loss> {
     let mut bests: BTreeMap<&[usize], f64> = BTreeMap::new();
-    (stretches.iter())
-        .map(|stretch| {
-            let best = *bests.entry(&stretch.on_offer).or_insert_with(|| {
-                let on_offer: Vec<Beta> = stretch.on_offer.iter().map(|&k| beliefs[k]).collect();
-                Contest::of(&on_offer, direction).expected_best
+    (epochs.iter())
+        .map(|epoch| {
+            let best = *bests.entry(&epoch.available).or_insert_with(|| {
+                let available: Vec<Beta> = epoch.available.iter().map(|&k| beliefs[k]).collect();
+                Contest::of(&available, direction).expected_best
             });
             let loss = |k: usize| (direction.sign() * (best - beliefs[k].mean())).max(0.0);
-            let each: f64 = stretch.on_offer.iter().map(|&k| loss(k)).sum();
-            let least = stretch.on_offer.iter().map(|&k| loss(k)).fold(f64::MAX, f64::min);
+            let each: f64 = epoch.available.iter().map(|&k| loss(k)).sum();
+            let least = epoch.available.iter().map(|&k| loss(k)).fold(f64::MAX, f64::min);
             Loss {
-                curse: 2.0 * stretch.exposures() * least,
-                expected: stretch.shown.iter().map(|&(k, exposures)| exposures * loss(k)).sum(),
-                even_split: stretch.exposures() * each / stretch.on_offer.len() as f64,
+                curse: 2.0 * epoch.exposures() * least,
+                expected: epoch.shown.iter().map(|&(k, exposures)| exposures * loss(k)).sum(),
+                even_split: epoch.exposures() * each / epoch.available.len() as f64,
             }
         })
         .collect()
 }
 
-/// The total regret in one world that the beliefs allow.
+/// The total regret in one draw from the beliefs.
 #[derive(Clone, Copy, Debug)]
-pub struct Draw {
-    /// Against the variants that are best in that world.
+pub struct RegretSample {
+    /// Against the variants that are best in that draw.
     pub against_best: f64,
-    /// Against those that lead in the beliefs. It is never more, and it can be nothing, as the
-    /// truth is where variants are equal.
+    /// Against the variants with the best means. Unlike the other it can be 0, as the true regret is
+    /// when variants are equal.
     pub against_leader: f64,
 }
 
-/// The total regret in each of `count` worlds drawn from the beliefs. Where `shared` has a row for
-/// a world, that is the error in each log rate that these beliefs have in common with others.
+/// The total regret in each of `count` draws from the beliefs. `shared` may have a row for each
+/// draw, with the error in each variant's log rate that this segment shares with the others.
 pub fn draws(
-    stretches: &[Stretch],
+    epochs: &[Epoch],
     beliefs: &[Beta],
     shared: &[Vec<f64>],
     direction: Direction,
     count: usize,
     rng: &mut impl Rng,
-) -> Vec<Draw> {
-    let mut by_offer: BTreeMap<&[usize], f64> = BTreeMap::new();
+) -> Vec<RegretSample> {
+    let mut by_available: BTreeMap<&[usize], f64> = BTreeMap::new();
     let mut by_variant = vec![0.0; beliefs.len()];
-    for stretch in stretches {
-        *by_offer.entry(&stretch.on_offer).or_default() += stretch.exposures();
-        for &(k, exposures) in &stretch.shown {
+    for epoch in epochs {
+        *by_available.entry(&epoch.available).or_default() += epoch.exposures();
+        for &(k, exposures) in &epoch.shown {
             by_variant[k] += exposures;
         }
     }
-    let lead = |(offer, n): (&&[usize], &f64)| {
-        (offer[direction.best(offer.iter().map(|&k| beliefs[k].mean()))], *n)
+    let lead = |(available, n): (&&[usize], &f64)| {
+        (available[direction.best(available.iter().map(|&k| beliefs[k].mean()))], *n)
     };
-    let leaders: Vec<(usize, f64)> = by_offer.iter().map(lead).collect();
+    let leaders: Vec<(usize, f64)> = by_available.iter().map(lead).collect();
     let arms: Vec<Arm> = beliefs.iter().map(|&belief| belief.into()).collect();
     let mut scores = Vec::with_capacity(arms.len());
     (0..count)
-        .map(|world| {
+        .map(|draw| {
             scores.clear();
             scores.extend(arms.iter().map(|arm| direction.sign() * arm.draw(rng)));
-            for (score, error) in scores.iter_mut().zip(shared.get(world).into_iter().flatten()) {
+            for (score, error) in scores.iter_mut().zip(shared.get(draw).into_iter().flatten()) {
                 *score *= error.exp();
             }
-            let best = |offer: &[usize]| offer.iter().map(|&k| scores[k]).fold(f64::MIN, f64::max);
-            let possible: f64 = by_offer.iter().map(|(offer, n)| n * best(offer)).sum();
+            let best =
+                |available: &[usize]| available.iter().map(|&k| scores[k]).fold(f64::MIN, f64::max);
+            let possible: f64 = by_available.iter().map(|(available, n)| n * best(available)).sum();
             let earned: f64 = by_variant.iter().zip(&scores).map(|(n, score)| n * score).sum();
             let led: f64 = leaders.iter().map(|&(k, n)| n * scores[k]).sum();
-            Draw {
+            RegretSample {
                 against_best: (possible - earned).max(0.0),
                 against_leader: (led - earned).max(0.0),
             }
@@ -110,13 +111,15 @@ pub fn draws(
 /// The limit of regret over the log of exposures for an optimal policy, given each variant's mean
 /// (Lai and Robbins, "Asymptotically efficient adaptive allocation rules", 1985).
 ///
-/// Where conversions have a value, `market` describes it, and the divergence is that of a Poisson
+/// Where conversions have a value, `order_prior` describes it, and the divergence is that of a Poisson
 /// count with the same mean and variance as the value.
-pub fn lai_robbins_rate(means: &[f64], leader: usize, market: Option<Market>) -> f64 {
+pub fn lai_robbins_rate(means: &[f64], leader: usize, order_prior: Option<OrderValuePrior>) -> f64 {
     let best = means[leader];
-    let divergence = |p: f64| match market {
+    let divergence = |p: f64| match order_prior {
         None => p * (p / best).ln() + (1.0 - p) * ((1.0 - p) / (1.0 - best)).ln(),
-        Some(market) => (p * (p / best).ln() - p + best) / (market.mean + market.unit()),
+        Some(order_prior) => {
+            (p * (p / best).ln() - p + best) / (order_prior.mean + order_prior.poisson_scale())
+        }
     };
     means.iter().filter(|&&mean| mean != best).map(|&p| (best - p).abs() / divergence(p)).sum()
 }

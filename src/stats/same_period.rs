@@ -1,14 +1,14 @@
 //! Same-period comparison: variants are compared only among visitors who arrived together.
 //!
-//! The model is `successes[c,k] ~ Poisson(trials[c,k] * level[c] * rate[k])` with a free level for
-//! each period, so whatever moves all variants at once (a sale, a weekend, conversions still on
+//! The model is `successes[c,k] ~ Poisson(trials[c,k] * effect[c] * rate[k])` with a free time effect
+//! for each period, so whatever moves all variants at once (a sale, a weekend, conversions still on
 //! their way) is credited to the period. `docs/statistics.md` has the derivation.
 
 use nalgebra::{DMatrix, DVector};
 
 use super::information::Inverse;
 
-/// What one variant met with in one period.
+/// The counts of one variant in one period.
 #[derive(Clone, Copy, Debug)]
 pub struct Observation {
     pub period: usize,
@@ -21,21 +21,21 @@ pub struct Observation {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Evidence {
     pub successes: f64,
-    /// Trials, each weighted by the level of its period.
+    /// Trials, each weighted by the time effect of its period.
     pub trials: f64,
     /// The share of this record that had something to be compared with, from 0 to 1.
     pub weight: f64,
 }
 
 #[derive(Clone, Debug)]
-pub struct Comparison {
+pub struct PeriodFit {
     pub evidence: Vec<Evidence>,
-    /// Each period's level. Their mean, weighted by trials, is 1.
-    pub levels: Vec<f64>,
+    /// Each period's time effect. Their mean, weighted by trials, is 1.
+    pub time_effects: Vec<f64>,
 }
 
 /// Compares the variants; `live` says for each whether it can still be shown.
-pub fn compare(observations: &[Observation], periods: usize, live: &[bool]) -> Comparison {
+pub fn compare(observations: &[Observation], periods: usize, live: &[bool]) -> PeriodFit {
     let mut evidence = vec![Evidence { successes: 0.0, trials: 0.0, weight: 1.0 }; live.len()];
     let mut period_successes = vec![0.0; periods];
     for o in observations {
@@ -44,37 +44,38 @@ pub fn compare(observations: &[Observation], periods: usize, live: &[bool]) -> C
         period_successes[o.period] += o.successes;
     }
     let (rows, row_count) = join_empty_periods(&period_successes);
-    let silent_from = period_successes.iter().rposition(|&s| s > 0.0).map_or(0, |last| last + 1);
-    let silence = silence_level(observations, silent_from, &evidence);
-    let damping = |period: usize| if period < silent_from { 1.0 } else { silence };
-    let mut comparison = Comparison { evidence, levels: vec![1.0; periods] };
-    if row_count == 0 || (row_count == 1 && silence == 1.0) {
-        return comparison;
+    let trailing_from = period_successes.iter().rposition(|&s| s > 0.0).map_or(0, |last| last + 1);
+    let trailing = trailing_effect(observations, trailing_from, &evidence);
+    let damping = |period: usize| if period < trailing_from { 1.0 } else { trailing };
+    let mut fit = PeriodFit { evidence, time_effects: vec![1.0; periods] };
+    if row_count == 0 || (row_count == 1 && trailing == 1.0) {
+        return fit;
     }
 
-    let mut table = Table {
+    let mut table = ContingencyTable {
         trials: DMatrix::zeros(row_count, live.len()),
         by_row: DVector::zeros(row_count),
-        by_variant: DVector::from_fn(live.len(), |k, _| comparison.evidence[k].successes),
+        by_variant: DVector::from_fn(live.len(), |k, _| fit.evidence[k].successes),
     };
     for o in observations {
         table.trials[(rows[o.period], o.variant)] += o.trials * damping(o.period);
         table.by_row[rows[o.period]] += o.successes;
     }
     let rates = table.rates();
-    let levels = table.levels(&rates, observations.iter().map(|o| o.trials).sum());
-    let trials = table.trials.tr_mul(&levels);
+    let time_effects = table.time_effects(&rates, observations.iter().map(|o| o.trials).sum());
+    let trials = table.trials.tr_mul(&time_effects);
     let weights = table.weights(&rates, live);
-    for (k, evidence) in comparison.evidence.iter_mut().enumerate() {
+    for (k, evidence) in fit.evidence.iter_mut().enumerate() {
         evidence.trials = snap(trials[k], evidence.trials);
         evidence.weight = weights.as_ref().map_or(1.0, |weights| snap(weights[k], 1.0));
     }
-    comparison.levels = (0..periods).map(|period| levels[rows[period]] * damping(period)).collect();
-    comparison
+    fit.time_effects =
+        (0..periods).map(|period| time_effects[rows[period]] * damping(period)).collect();
+    fit
 }
 
-/// Gives each period a row, which those without a success share with the next that has one, and
-/// trailing ones with the last. Dropping them would forgive a variant that never converts.
+/// Gives each period a row of the table. A period without a success joins the next one that has one,
+/// or else the last. Dropping such periods would hide the failures of a variant that never converts.
 fn join_empty_periods(successes: &[f64]) -> (Vec<usize>, usize) {
     let count = successes.iter().filter(|&&s| s > 0.0).count();
     let mut before = 0;
@@ -86,24 +87,33 @@ fn join_empty_periods(successes: &[f64]) -> (Vec<usize>, usize) {
     (rows.collect(), count)
 }
 
-/// The level of the periods since the last success, against that success's own period.
+/// The time effect of the periods after the last success, relative to the period of that success.
 ///
-/// A silence in which more than a few successes were due is a low level, as when conversions are
-/// still on their way. Counting it in full would hold it against whichever variant had the traffic.
-fn silence_level(observations: &[Observation], silent_from: usize, evidence: &[Evidence]) -> f64 {
+/// If they should have had more than a few successes, something has lowered all rates, as when
+/// conversions are still on their way. Their trials then count for less, or the variant with the
+/// most traffic would look worse than it is.
+fn trailing_effect(
+    observations: &[Observation],
+    trailing_from: usize,
+    evidence: &[Evidence],
+) -> f64 {
     const PLAUSIBLY_MISSED: f64 = 5.0;
-    let mut silent = vec![0.0; evidence.len()];
-    for o in observations.iter().filter(|o| o.period >= silent_from) {
-        silent[o.variant] += o.trials;
+    let mut trailing_trials = vec![0.0; evidence.len()];
+    for o in observations.iter().filter(|o| o.period >= trailing_from) {
+        trailing_trials[o.variant] += o.trials;
     }
-    let before =
-        || evidence.iter().zip(&silent).map(|(e, silent)| (e.successes, e.trials - silent));
+    let before = || {
+        evidence
+            .iter()
+            .zip(&trailing_trials)
+            .map(|(e, trailing_trials)| (e.successes, e.trials - trailing_trials))
+    };
     let (successes, trials) = before().fold((0.0, 0.0), |sum, e| (sum.0 + e.0, sum.1 + e.1));
     let rates = before().map(|own| (own.0 + 1.0) / (own.1 + trials / successes));
-    let due: f64 = rates.zip(&silent).map(|(rate, trials)| rate * trials).sum();
-    // A rate that rests on a few successes is too unsure to call a silence long.
+    let expected: f64 = rates.zip(&trailing_trials).map(|(rate, trials)| rate * trials).sum();
+    // A rate from few successes is itself unsure, so more may plausibly be missed.
     let plausible = PLAUSIBLY_MISSED * (1.0 + 2.0 * PLAUSIBLY_MISSED / successes);
-    if due > plausible { plausible / due } else { 1.0 }
+    if expected > plausible { plausible / expected } else { 1.0 }
 }
 
 /// Removes rounding, so that proportional counts give exactly the textbook posterior.
@@ -111,24 +121,24 @@ fn snap(value: f64, exact: f64) -> f64 {
     if (value - exact).abs() <= 1e-9 * exact { exact } else { value }
 }
 
-struct Table {
+struct ContingencyTable {
     trials: DMatrix<f64>,
     /// Successes in each row, and of each variant.
     by_row: DVector<f64>,
     by_variant: DVector<f64>,
 }
 
-impl Table {
-    /// Maximises the likelihood with the levels profiled out, by Newton's method on the log rates.
-    /// One imagined success per variant at the pooled rate keeps every rate positive.
+impl ContingencyTable {
+    /// Maximises the likelihood with the time effects profiled out, by Newton's method on the log rates.
+    /// One pseudo-success per variant at the pooled rate keeps every rate positive.
     fn rates(&self) -> DVector<f64> {
-        let imagined_trials = self.trials.sum() / self.by_row.sum();
+        let pseudo_trials = self.trials.sum() / self.by_row.sum();
         let successes = self.by_variant.add_scalar(1.0);
         let mut rates =
-            successes.component_div(&self.trials.row_sum_tr().add_scalar(imagined_trials));
+            successes.component_div(&self.trials.row_sum_tr().add_scalar(pseudo_trials));
         for _ in 0..200 {
             let (expected, u) = self.expectations(&rates);
-            let expected = expected + &rates * imagined_trials;
+            let expected = expected + &rates * pseudo_trials;
             let Some(inverse) = Inverse::of(&expected, &u) else { break };
             let step = inverse.times(&(&successes - expected));
             // This damping guarantees ascent for a log-sum-exp objective, so no line search is needed.
@@ -150,10 +160,10 @@ impl Table {
         (u.tr_mul(&roots), u)
     }
 
-    /// Each row's level, scaled so that the weighted trials add up to `total`.
-    fn levels(&self, rates: &DVector<f64>, total: f64) -> DVector<f64> {
-        let levels = self.by_row.component_div(&(&self.trials * rates));
-        &levels * (total / self.trials.column_sum().dot(&levels))
+    /// Each row's time effect, scaled so that the weighted trials add up to `total`.
+    fn time_effects(&self, rates: &DVector<f64>, total: f64) -> DVector<f64> {
+        let time_effects = self.by_row.component_div(&(&self.trials * rates));
+        &time_effects * (total / self.trials.column_sum().dot(&time_effects))
     }
 
     /// For each variant, the variance of its contrast with the live variants if all visitors had

@@ -48,9 +48,9 @@ fn sceptical(beliefs: &[Beta], direction: Direction) -> Vec<Beta> {
     let leader = beliefs[direction.best(shrunk.iter().map(|belief| belief.mean()))];
     (shrunk.iter().zip(beliefs))
         .map(|(shrunk, &belief)| {
-            // An error in the centre moves a variant against the leader as far as they lean on it unequally.
-            let leaning = own_share(belief) - own_share(leader);
-            let from_centre = leaning.powi(2) * relative_variance / shares;
+            // An error in the centre moves a variant against the leader in proportion to their difference in shrinkage.
+            let difference = own_share(belief) - own_share(leader);
+            let from_centre = difference.powi(2) * relative_variance / shares;
             Beta::with_moments(shrunk.mean(), shrunk.relative_variance() + from_centre)
         })
         .collect()

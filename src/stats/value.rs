@@ -18,17 +18,17 @@ impl Orders {
     }
 }
 
-/// What all variants' orders say together.
+/// The prior for one variant's order values, estimated from the orders of all variants.
 #[derive(Clone, Copy, Debug)]
-pub struct Market {
+pub struct OrderValuePrior {
     pub mean: f64,
     /// The variance of one order over its variant's squared mean.
     pub spread: f64,
 }
 
-impl Market {
-    /// Until real orders outweigh them, this many imagined ones vary as much as their mean.
-    const IMAGINED_ORDERS: f64 = 4.0;
+impl OrderValuePrior {
+    /// The spread starts from this many pseudo-orders whose standard deviation equals their mean.
+    const PSEUDO_ORDERS: f64 = 4.0;
 
     pub fn of(variants: &[Orders], max_value: f64) -> Self {
         let count: f64 = variants.iter().map(|orders| orders.count).sum();
@@ -36,19 +36,19 @@ impl Market {
         let spread: f64 = variants.iter().map(|orders| orders.count * orders.spread()).sum();
         Self {
             mean: if sum > 0.0 { sum / count } else { max_value / 2.0 / (count + 1.0) },
-            spread: (spread + Self::IMAGINED_ORDERS) / (count + Self::IMAGINED_ORDERS),
+            spread: (spread + Self::PSEUDO_ORDERS) / (count + Self::PSEUDO_ORDERS),
         }
     }
 
     /// The value that carries as much information as one Poisson event.
-    pub fn unit(self) -> f64 {
+    pub fn poisson_scale(self) -> f64 {
         self.mean * self.spread
     }
 
-    /// The belief in one variant's mean order, from `orders` that count for `effective_count` at
-    /// the usual level of prices and carry `weight`. It starts from one order at the market's mean.
+    /// The belief in one variant's mean order, starting from one pseudo-order at the overall mean.
+    /// `effective_count` is the number of `orders`, each weighted by its period's prices.
     pub fn mean_order(self, orders: Orders, effective_count: f64, weight: f64) -> MeanOrder {
-        // A variant that has not met a huge order yet is as likely to as the one that has.
+        // Any variant can get a huge order, so none is taken to vary less than they all do together.
         let spread = self.spread.max(orders.spread());
         let count = weight * orders.count;
         MeanOrder {

@@ -9,12 +9,16 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
 use super::Durability::{Synced, Written};
+use super::backend::QUEUE_LIMIT;
 use super::embedded::{Embedded, Fjall};
 use super::redis::Redis;
-use super::*;
-use crate::experiment::{
-    Admission, Assignment, Count, Error, Segment, Tally, Ticket, Timestamp, Uid, VariantNo,
+use super::schema::{Collection, Key, Record, keys};
+use super::{Event, Offsets, Store, Transaction};
+use crate::attribution::{
+    Assignment, AssignmentKey, AttributionStore, ExposureState, Impression, UnitHash,
 };
+use crate::base::{Error, Segment, Shard, Timestamp, Uid, VariantNo};
+use crate::counts::{Count, Tally};
 use crate::testing::valkey::Valkey;
 
 macro_rules! contract {
@@ -50,9 +54,21 @@ contract!(
     a_full_queue_refuses_and_recovers,
 );
 
-fn ticket(nonce: u64) -> Ticket {
-    let admission = Admission::Deferred { issued: Timestamp(0), expires: None };
-    Ticket { nonce, segment: Segment::default(), admission }
+fn impression(nonce: u64) -> Impression {
+    let exposure_state = ExposureState::Deferred { issued: Timestamp(0), expires: None };
+    Impression { nonce, segment: Segment::default(), exposure_state }
+}
+
+fn state_key(nonce: u64) -> Key {
+    keys::attribution_state(&impression(nonce)).raw
+}
+
+fn key_of(unit: UnitHash, experiment: Uid) -> AssignmentKey {
+    AssignmentKey { unit, experiment, segment: None }
+}
+
+fn number(transaction: &mut Transaction<'_>, key: &Key) -> Option<u64> {
+    transaction.get_bytes(key).unwrap().map(|bytes| u64::decode(&bytes).unwrap())
 }
 
 fn exposure(uid: u64) -> Event {
@@ -63,36 +79,36 @@ fn exposure(uid: u64) -> Event {
     )
 }
 
-/// How many exposures the log holds past `position`, which it moves to the end.
-async fn read_log(store: &dyn Store, position: &mut Position) -> u64 {
+/// How many exposures the log holds past `offsets`, which it moves to the end.
+async fn read_log(store: &(dyn Store + 'static), offsets: &mut Offsets) -> u64 {
     let mut exposures = 0;
     loop {
-        let page = store.follow(position).await.unwrap();
-        assert!(!page.gap);
-        for entry in page.entries {
-            position.advance(entry.shard, entry.mark);
+        let batch = store.follow(offsets).await.unwrap();
+        assert!(!batch.gap);
+        for entry in batch.entries {
+            offsets.advance(entry.shard, entry.offset);
             for event in entry.events {
                 let Event::Counted(_, count) = event else { panic!("{event:?} was never logged") };
                 exposures += count.tally.exposures;
             }
         }
-        if !page.more {
+        if !batch.more {
             return exposures;
         }
     }
 }
 
-async fn it_holds_what_a_map_would(store: &dyn Store) {
+async fn it_holds_what_a_map_would(store: &(dyn Store + 'static)) {
     let (mut rng, mut model) = (SmallRng::seed_from_u64(1), BTreeMap::new());
     for _ in 0..600 {
         // These bytes include Redis's separators and braces.
-        let unit = Unit([*b":{}*\0\xFF".get(rng.random_range(..6usize)).unwrap(); 16]);
+        let unit = UnitHash([*b":{}*\0\xFF".get(rng.random_range(..6usize)).unwrap(); 16]);
         let uid = Uid(rng.random_range(0..4));
         let keys = [
-            Key::assignment(unit, uid, &[]),
-            Key::link(unit),
-            Key::claim(&ticket(uid.0)),
-            Key::checkpoint(uid),
+            keys::assignment(key_of(unit, uid)).raw,
+            keys::link(unit).raw,
+            state_key(uid.0),
+            keys::checkpoint(uid).raw,
         ];
         let (key, value) = (
             keys[rng.random_range(..4usize)].clone(),
@@ -102,64 +118,73 @@ async fn it_holds_what_a_map_would(store: &dyn Store) {
             Some(value) => model.insert(key.clone(), value),
             None => model.remove(&key),
         };
-        let swap = transact(store, Written, move |transaction| {
-            let before = transaction.get::<u64>(&key)?;
+        let swap = store.transact(Written, move |transaction| {
+            let before = number(transaction, &key);
             match value {
-                Some(value) => transaction.put(key.clone(), &value)?,
+                Some(value) => transaction.put_bytes(key.clone(), value.encode()),
                 None => transaction.delete(key.clone()),
             }
             Ok(before)
         });
         assert_eq!(swap.await.unwrap(), expected);
     }
-    let tables = &[Table::Checkpoints, Table::Assignments, Table::Claims, Table::Links];
-    let scanned = store.scan(tables).try_concat().await.unwrap();
+    let collections = &[
+        Collection::Checkpoints,
+        Collection::Assignments,
+        Collection::AttributionStates,
+        Collection::Links,
+    ];
+    let scanned = store.scan(collections).try_concat().await.unwrap();
     let scanned: BTreeMap<Key, u64> =
-        scanned.into_iter().map(|(key, bytes)| (key, decode(&bytes).unwrap())).collect();
+        scanned.into_iter().map(|(key, bytes)| (key, u64::decode(&bytes).unwrap())).collect();
     assert_eq!(scanned, model);
 }
 
-async fn a_transaction_that_fails_has_no_effect(store: &dyn Store) {
-    let failure = transact(store, Synced, |transaction| {
-        transaction.put(Key::claim(&ticket(1)), &1)?;
-        transaction.log(Shard::of_nonce(1), exposure(1));
+async fn a_transaction_that_fails_has_no_effect(store: &(dyn Store + 'static)) {
+    let failure = store.transact(Synced, |transaction| {
+        transaction.put_bytes(state_key(1), 1u64.encode());
+        transaction.log(Shard::of(1), exposure(1));
         Err::<(), _>(Error::Denied("no".into()))
     });
     assert_eq!(failure.await, Err(Error::Denied("no".into())));
-    assert_eq!(store.get(&Key::claim(&ticket(1))).await, Ok(None));
-    assert_eq!(read_log(store, &mut Position::default()).await, 0);
+    assert_eq!(store.get_bytes(&state_key(1)).await, Ok(None));
+    assert_eq!(read_log(store, &mut Offsets::default()).await, 0);
 }
 
-async fn transactions_on_one_record_take_turns(store: &dyn Store) {
+async fn transactions_on_one_record_take_turns(store: &(dyn Store + 'static)) {
     let increment = |_| {
-        transact(store, Synced, |transaction| {
-            let turn = transaction.get(&Key::claim(&ticket(7)))?.unwrap_or(0u64);
-            transaction.log(Shard::of_nonce(7), exposure(1));
-            transaction.put(Key::claim(&ticket(7)), &(turn + 1)).map(|()| turn)
+        store.transact(Synced, |transaction| {
+            let turn = number(transaction, &state_key(7)).unwrap_or(0u64);
+            transaction.log(Shard::of(7), exposure(1));
+            transaction.put_bytes(state_key(7), (turn + 1).encode());
+            Ok(turn)
         })
     };
     let mut turns: Vec<u64> =
         join_all((0..50).map(increment)).await.into_iter().map(Result::unwrap).collect();
     turns.sort_unstable();
     assert_eq!(turns, (0..50).collect::<Vec<_>>());
-    assert_eq!(read_log(store, &mut Position::default()).await, 50);
+    assert_eq!(read_log(store, &mut Offsets::default()).await, 50);
 }
 
-async fn a_transaction_sees_its_own_writes_among_a_units_assignments(store: &dyn Store) {
+async fn a_transaction_sees_its_own_writes_among_a_units_assignments(
+    store: &(dyn Store + 'static),
+) {
     let assign = |transaction: &mut Transaction<'_>, unit: u8, uid: u64| {
         let assignment =
-            Assignment { experiment: Uid(uid), variant: VariantNo(0), ticket: ticket(0) };
-        transaction.put(Key::assignment(Unit([unit; 16]), Uid(uid), &[]), &assignment)
+            Assignment { experiment: Uid(uid), variant: VariantNo(0), impression: impression(0) };
+        transaction.put_assignment(key_of(UnitHash([unit; 16]), Uid(uid)), &assignment);
     };
     let fill = move |t: &mut Transaction<'_>| {
-        [(1, 1), (1, 2), (2, 9)].iter().try_for_each(|&(unit, uid)| assign(t, unit, uid))
+        [(1, 1), (1, 2), (2, 9)].iter().for_each(|&(unit, uid)| assign(t, unit, uid));
+        Ok(())
     };
-    transact(store, Written, fill).await.unwrap();
-    let seen = transact(store, Written, move |transaction| {
-        transaction.delete(Key::assignment(Unit([1; 16]), Uid(1), &[]));
-        assign(transaction, 1, 3)?;
+    store.transact(Written, fill).await.unwrap();
+    let seen = store.transact(Written, move |transaction| {
+        transaction.delete_assignment(key_of(UnitHash([1; 16]), Uid(1)));
+        assign(transaction, 1, 3);
         Ok(transaction
-            .assignments(Unit([1; 16]))?
+            .assignments(UnitHash([1; 16]))?
             .iter()
             .map(|found| found.1.experiment.0)
             .collect::<Vec<_>>())
@@ -167,35 +192,35 @@ async fn a_transaction_sees_its_own_writes_among_a_units_assignments(store: &dyn
     assert_eq!(seen.await.unwrap(), [2, 3]);
 }
 
-async fn the_log_gives_each_event_once_and_tells_of_a_gap(store: &dyn Store) {
+async fn the_log_gives_each_event_once_and_tells_of_a_gap(store: &(dyn Store + 'static)) {
     let log = async |count: u64| {
         for nonce in 0..count {
             let append = move |transaction: &mut Transaction<'_>| {
-                transaction.log(Shard::of_nonce(nonce % 2), exposure(nonce));
+                transaction.log(Shard::of(nonce % 2), exposure(nonce));
                 Ok(())
             };
-            transact(store, Written, append).await.unwrap();
+            store.transact(Written, append).await.unwrap();
         }
     };
-    let mut position = Position::default();
+    let mut offsets = Offsets::default();
     log(2_500).await;
-    assert_eq!(read_log(store, &mut position).await, 2_500);
-    let early = position.clone();
+    assert_eq!(read_log(store, &mut offsets).await, 2_500);
+    let early = offsets.clone();
     log(10).await;
-    assert_eq!(read_log(store, &mut position).await, 10);
-    store.trim(&position).await.unwrap();
+    assert_eq!(read_log(store, &mut offsets).await, 10);
+    store.trim(&offsets).await.unwrap();
     log(5).await;
-    for behind in [Position::default(), early] {
+    for behind in [Offsets::default(), early] {
         assert!(store.follow(&behind).await.unwrap().gap);
     }
-    assert_eq!(read_log(store, &mut position).await, 5);
+    assert_eq!(read_log(store, &mut offsets).await, 5);
 }
 
-async fn a_full_queue_refuses_and_recovers(store: &dyn Store) {
+async fn a_full_queue_refuses_and_recovers(store: &(dyn Store + 'static)) {
     // Nothing runs on this thread's runtime until the first await.
-    let jobs: Vec<_> = (0..QUEUE_LIMIT + 5).map(|_| transact(store, Written, |_| Ok(()))).collect();
+    let jobs: Vec<_> = (0..QUEUE_LIMIT + 5).map(|_| store.transact(Written, |_| Ok(()))).collect();
     assert_eq!(store.health().queue_depth, QUEUE_LIMIT);
     let refused = join_all(jobs).await.into_iter().filter(|result| *result == Err(Error::Busy));
     assert_eq!(refused.count(), 5);
-    assert_eq!(transact(store, Written, |_| Ok(1)).await, Ok(1));
+    assert_eq!(store.transact(Written, |_| Ok(1)).await, Ok(1));
 }

@@ -4,7 +4,7 @@ use jiff::fmt::strtime;
 use jiff::tz::TimeZone;
 
 use super::{Row, Table};
-use crate::experiment::{Result, Timestamp};
+use crate::base::{Result, Timestamp};
 
 const PLAIN: &[&str] = &[
     "%Y-%m-%d",

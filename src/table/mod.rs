@@ -15,7 +15,7 @@ pub use cell::guard;
 pub use dates::Dates;
 pub use numbers::{Decimal, Numbers};
 
-use crate::experiment::{Error, Result};
+use crate::base::{Error, Result};
 
 pub const FILE_BYTES: u64 = 256 << 20;
 const SEPARATORS: [u8; 4] = *b",\t;|";
@@ -40,12 +40,8 @@ pub fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     if file.take(FILE_BYTES + 1).read_to_end(&mut bytes).map_err(unreadable)? as u64 > FILE_BYTES {
         return Err(too_large());
-    } else if bytes.starts_with(b"PK\x03\x04") || bytes.starts_with(b"\xD0\xCF\x11\xE0") {
-        return Err(Error::invalid("file", "is a workbook or an archive; save it as CSV"));
     }
-    let mut detector = chardetng::EncodingDetector::new(chardetng::Iso2022JpDetection::Deny);
-    detector.feed(&bytes, true);
-    Ok(detector.guess(None, chardetng::Utf8Detection::Allow).decode(&bytes).0.into_owned())
+    Ok(auto_encoder::auto_encode_bytes(&bytes))
 }
 
 /// Names differ in case, spacing and punctuation from one export to the next.
@@ -116,6 +112,12 @@ impl<'a> Table<'a> {
 
     pub fn require(&self, names: &[&str]) -> Result<usize> {
         self.column(names).ok_or_else(|| {
+            if self.text.contains('\0') {
+                return Error::invalid(
+                    "file",
+                    "is not plain text; save a workbook or an archive as CSV",
+                );
+            }
             let found: Vec<String> =
                 self.header.iter().take(60).map(|name| format!("{:.40?}", name.trim())).collect();
             Error::invalid(

@@ -1,7 +1,7 @@
 //! Numbers, whose decimal mark is learned from the file.
 
 use super::{Row, Table};
-use crate::experiment::Result;
+use crate::base::Result;
 
 /// The mark between a number's whole part and its fraction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

@@ -118,7 +118,7 @@ fn tar(arguments: &[&str], directory: &tempfile::TempDir) {
     assert!(Command::new("tar").current_dir(directory).args(arguments).status().unwrap().success());
 }
 
-/// The fixtures are never rewritten. A new format gets a folder of its own from `write_fixtures`.
+/// These fixtures are from the first release, and are never rewritten. `upgrades.rs` has later ones.
 #[test]
 fn what_format_1_stored_still_opens() {
     let (folder, directory) = (format!("{FIXTURES}/format-1"), tempfile::tempdir().unwrap());
@@ -130,25 +130,5 @@ fn what_format_1_stored_still_opens() {
     assert_eq!(opened.totals_of("logged"), (0, 1));
     let site = Site::new();
     site.cli(&format!("restore {folder}/backup")).ok();
-    check(&site, &choice);
-}
-
-/// Writes to `target/tmp/fixtures`, and checks what it wrote.
-#[test]
-fn write_fixtures() {
-    let (source, mut site, folder) =
-        (Site::new(), Site::new(), concat!(env!("CARGO_TARGET_TMPDIR"), "/fixtures"));
-    std::fs::create_dir_all(folder).unwrap();
-    let choice = fill(&source);
-    std::fs::write(format!("{folder}/choice.json"), choice.to_string()).unwrap();
-    source.cli(&format!("backup {folder}/backup")).ok();
-    // The restore leaves checkpoints, and these leave entries in the log.
-    site.cli(&format!("restore {folder}/backup")).ok();
-    site.create("logged", &["a"], json!({}));
-    site.ok("Choose", json!({ "experimentId": "logged" }));
-    site.restart();
-    site.server = None;
-    tar(&["czf", &format!("{folder}/data.tar.gz"), "FORMAT", "store"], &site.directory);
-    site.restart();
     check(&site, &choice);
 }

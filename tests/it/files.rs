@@ -75,3 +75,21 @@ fn past_tests_replay_alone_and_through_a_server() {
     site.cli(&format!("replay {file}")).fails(&["--prefix"]);
     site.cli("report t7").fails(&["no experiment"]);
 }
+
+#[test]
+fn text_is_read_in_any_common_encoding_and_a_workbook_is_named() {
+    let site = Site::running(json!({}));
+    let text = "variant,segment,exposures,conversions\na,Größe für Bücher,9,1\n";
+    let import = |bytes: Vec<u8>| site.cli(&format!("import e {} --json", site.file("f", bytes)));
+    let marked = format!("\u{FEFF}{text}");
+    assert_eq!(import(text.into()).json()["duplicate"], false);
+    for bytes in [
+        marked.clone().into(),
+        marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        text.chars().map(|latin1| latin1 as u8).collect(),
+    ] {
+        assert_eq!(import(bytes).json()["duplicate"], true);
+    }
+    import(b"PK\x03\x04\x14\0\0\0".into()).fails(&["save a workbook or an archive as CSV"]);
+}

@@ -2,58 +2,114 @@
 
 use std::path::Path;
 
-/// Each module, and all that it may name.
+use crate::harness::modules::Modules;
+
+/// Each module at the top of `src/`, and each folder below, with all of its siblings that it may name.
 const LAYERS: &[(&str, &str)] = &[
+    ("base", ""),
     ("stats", ""),
+    ("stats::pooling", "same_period"),
     ("figures", ""),
     ("chart", ""),
-    ("experiment", "stats"),
-    ("table", "experiment figures"),
-    ("store", "experiment"),
-    ("simulate", "experiment stats"),
-    ("bids", "experiment stats table chart figures"),
-    ("engine", "store experiment"),
-    ("api", "engine experiment"),
-    ("dashboard", "api engine experiment stats chart figures"),
-    ("server", "api dashboard engine store"),
-    ("cli", "server api proto engine simulate bids experiment stats table chart figures"),
+    ("table", "base figures"),
+    ("experiment", "base stats"),
+    ("counts", "base experiment"),
+    ("attribution", "base experiment counts"),
+    ("model", "base stats experiment counts"),
+    ("report", "base stats experiment counts model"),
+    ("store", "base experiment counts attribution"),
+    ("store::schema", "log"),
+    ("store::embedded", "backend job transaction schema log priority"),
+    ("store::redis", "backend job transaction schema log"),
+    ("engine", "base experiment counts attribution model report store"),
+    ("engine::state", "clock"),
+    ("engine::serve", "context state"),
+    ("engine::admin", "context state"),
+    ("engine::tasks", "clock context state admin"),
+    ("api", "base experiment counts attribution report engine"),
+    ("api::wire", "json proto"),
+    ("dashboard", "base stats chart figures experiment report engine api"),
+    ("server", "store engine api dashboard"),
+    ("simulate", "base stats experiment counts attribution model report"),
+    ("bids", "base stats table chart figures"),
+    ("bids::multilevel", ""),
+    (
+        "cli",
+        "base stats table chart figures experiment counts report store engine api server simulate bids",
+    ),
+    ("cli::demo", "output serve"),
 ];
 
-fn source(path: &Path) -> String {
-    match std::fs::read_dir(path) {
-        Ok(entries) => entries.map(|entry| source(&entry.unwrap().path())).collect(),
-        Err(_) => std::fs::read_to_string(path.with_extension("rs")).unwrap_or_default(),
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+fn library() -> Modules {
+    Modules::read(&root().join("src/lib.rs"))
+}
+
+#[test]
+fn each_folder_names_only_those_below_it() {
+    for (from, to) in library().dependencies() {
+        let is_folder = root().join("src").join(from.join("/")).join("mod.rs").exists();
+        if from.len() == to.len() && (is_folder || from.len() == 1) {
+            let (from, to) = (from.join("::"), &to[to.len() - 1]);
+            let layer = LAYERS.iter().find(|layer| layer.0 == from);
+            let allowed = layer.unwrap_or_else(|| panic!("{from} has no layer")).1;
+            assert!(allowed.split(' ').any(|name| name == to), "{from} names {to}");
+        }
     }
 }
 
 #[test]
-fn each_module_names_only_those_below_it() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
-    for entry in std::fs::read_dir(&root).unwrap().map(|entry| entry.unwrap().path()) {
-        let (module, text) = (entry.file_stem().unwrap().to_str().unwrap(), source(&entry));
-        if ["lib", "main", "testing"].contains(&module) {
-            continue;
+fn no_imports_go_in_a_circle() {
+    for start in ["src/lib.rs", "benches/figures/main.rs", "tests/it/main.rs"] {
+        assert_eq!(Modules::read(&root().join(start)).circles(), [""; 0], "in {start}");
+    }
+}
+
+#[test]
+fn a_circle_is_found_through_re_exports_macros_and_subfolders() {
+    let circles = |y: &str| {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::create_dir_all(folder.path().join("a/b")).unwrap();
+        for (file, text) in [
+            ("lib.rs", "mod a;"),
+            ("a/mod.rs", "mod b; mod x; pub use b::Y; pub use x::X; pub struct Own(x::X);"),
+            ("a/x.rs", "use super::Y; pub struct X;"),
+            ("a/b/mod.rs", "mod y; pub use y::Y;"),
+            ("a/b/y.rs", y),
+        ] {
+            std::fs::write(folder.path().join(file), text).unwrap();
         }
-        let (_, allowed) =
-            LAYERS.iter().find(|layer| layer.0 == module).expect("every module has a layer");
-        for rest in text.split("crate::").skip(1) {
-            let named = rest.split(|c: char| !c.is_alphanumeric()).next().unwrap();
-            let is_allowed = [module, "testing"]
-                .into_iter()
-                .chain(allowed.split_whitespace())
-                .any(|name| name == named);
-            assert!(is_allowed, "{module} names crate::{named}");
-        }
+        Modules::read(&folder.path().join("lib.rs")).circles()
+    };
+    assert_eq!(circles("pub struct Y;"), [""; 0]);
+    for y in ["use crate::a::{X};", "use crate::a; fn f() { m!(a::X) }"] {
+        assert!(circles(y).contains(&"a::b -> a::x".into()), "{y}");
+    }
+    assert_eq!(
+        circles("fn f(_: super::super::Own) {}"),
+        ["a -> a::x", "a::b -> a", "a::x -> a::b"]
+    );
+}
+
+#[test]
+fn the_methods_of_a_type_are_in_its_own_module() {
+    for (name, module) in library().0 {
+        assert_eq!(module.implemented.difference(&module.types).next(), None, "in {name:?}");
     }
 }
 
 #[test]
 fn the_maths_and_the_domain_know_no_runtime_wire_clock_or_ambient_randomness() {
-    for module in ["stats", "experiment"] {
-        let text = source(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src").join(module));
-        assert!(text.len() > 10_000);
+    let modules = library().0;
+    for pure in ["base", "stats", "experiment", "counts", "attribution", "model", "report"] {
+        let own = modules.iter().filter(|(name, _)| name.first().is_some_and(|top| top == pure));
+        let text: String = own.map(|(_, module)| module.text.as_str()).collect();
+        assert!(text.len() > 5_000);
         for banned in ["tokio", "prost", "::now()", "rand::rng()", "rand::random"] {
-            assert!(!text.contains(banned), "{module} uses {banned}");
+            assert!(!text.contains(banned), "{pure} uses {banned}");
         }
     }
 }

@@ -2,7 +2,7 @@ use crate::harness::*;
 
 const CLEAR: [(&str, u64, u64); 2] = [("a", 100, 2_000), ("b", 200, 2_000)];
 
-fn standing(site: &Site) -> [String; 4] {
+fn status(site: &Site) -> [String; 4] {
     let (experiment, choice) = (
         site.on_e("GetExperiment", json!({})),
         site.on_e("Choose", json!({ "deferExposure": true })),
@@ -21,7 +21,7 @@ fn a_pause_survives_a_restart_and_rewards_still_count() {
     let choice = site.choose("u");
     site.on_e("PauseExperiment", json!({}));
     site.restart();
-    assert_eq!(standing(&site), ["STATE_PAUSED", "", "REASON_NOT_RUNNING", "a"]);
+    assert_eq!(status(&site), ["STATE_PAUSED", "", "REASON_NOT_RUNNING", "a"]);
     assert_eq!(site.convert(&choice), "RECORDED");
     site.on_e("ResumeExperiment", json!({}));
     assert_eq!(site.choose("u")["decisionId"], choice["decisionId"]);
@@ -62,13 +62,13 @@ fn a_test_concludes_by_itself_after_its_least_duration() {
     let site = Site::running(json!({ "mode": "MODE_AB_TEST" }));
     site.import(&CLEAR, json!({}));
     site.clock.advance(6 * DAY);
-    assert_eq!(standing(&site), RUNNING);
+    assert_eq!(status(&site), RUNNING);
     site.clock.advance(2 * DAY);
     // Nobody asks for the experiment here, so it is the server's own timer that concludes it.
     valkey::eventually("the test concludes", || {
         (site.choose("")["reason"] == "REASON_CONCLUDED").then_some(())
     });
-    assert_eq!(standing(&site), WON);
+    assert_eq!(status(&site), WON);
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn a_bandit_a_manual_test_and_an_uneven_split_do_not_conclude() {
         let site = Site::running(settings);
         site.import(&counts, json!({}));
         site.clock.advance(30 * DAY);
-        assert_eq!(standing(&site), RUNNING);
+        assert_eq!(status(&site), RUNNING);
         assert_eq!(site.report()["verdict"]["unevenSplit"], counts == uneven);
     }
 }
@@ -97,14 +97,14 @@ fn a_schedule_takes_effect_even_if_the_server_was_down() {
             &["a", "b"],
             json!({ "startTime": site.time(3_000), "endTime": site.time(86_400) }),
         );
-        assert_eq!(standing(&site), ["STATE_SCHEDULED", "", "REASON_NOT_RUNNING", "a"]);
+        assert_eq!(status(&site), ["STATE_SCHEDULED", "", "REASON_NOT_RUNNING", "a"]);
         site.clock.advance(HOUR);
-        assert_eq!(standing(&site), RUNNING);
+        assert_eq!(status(&site), RUNNING);
         site.import(counts, json!({}));
         site.server = None;
         site.clock.advance(2 * DAY);
         site.restart();
         assert_eq!(site.choose("")["reason"], end[2]);
-        assert_eq!(standing(&site), end);
+        assert_eq!(status(&site), end);
     }
 }

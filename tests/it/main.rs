@@ -7,6 +7,7 @@
     reason = "a test fails by panicking"
 )]
 
+mod access;
 mod backup;
 mod bids;
 mod browsers;
@@ -28,3 +29,6 @@ mod reports;
 mod rewards;
 mod segments;
 mod simulation;
+mod upgrades;
+mod versions;
+mod walkthroughs;

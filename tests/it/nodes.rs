@@ -121,8 +121,8 @@ fn a_store_that_could_lose_data_is_refused_with_the_setting_to_change() {
     serve(&Valkey::start("--maxmemory-policy allkeys-lru").url()).fails(&["maxmemory-policy"]);
     serve(&Valkey::start("--appendonly no").url()).fails(&["appendonly"]);
     let newer = Valkey::start("");
-    newer.ask::<()>("SET banditd:{catalog}:format 2").unwrap();
-    serve(&newer.url()).fails(&["format 2"]);
+    newer.ask::<()>("SET banditd:{catalog}:format 3").unwrap();
+    serve(&newer.url()).fails(&["format 3"]);
     let refusal = serve(&format!("redis://user:hunter2@127.0.0.1:{}", newer.port));
     assert!(!refusal.success && !refusal.stderr.contains("hunter2"), "{refusal:?}");
 }

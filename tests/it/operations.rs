@@ -39,8 +39,8 @@ fn a_directory_in_use_or_in_a_newer_format_is_refused() {
     banditd(&serve)
         .fails(&["another banditd has it open", &site.directory.path().display().to_string()]);
     site.server = None;
-    site.file("FORMAT", "2\n");
-    banditd(&serve).fails(&["format 2"]);
+    site.file("FORMAT", "3\n");
+    banditd(&serve).fails(&["format 3"]);
     site.file("FORMAT", "1\n");
     std::fs::remove_dir_all(site.directory.path().join("store")).unwrap();
     banditd(&serve).fails(&["missing"]);

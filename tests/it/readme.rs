@@ -1,8 +1,5 @@
 //! Runs the lines of the README's quick start, with the binary under test and a port of its own.
 
-use std::path::Path;
-use std::process::Command;
-
 use crate::harness::*;
 
 /// The output of the quick start's lines that call `program`, after those that call `banditd`.
@@ -20,21 +17,7 @@ fn run(program: &str) -> String {
         ["banditd ", "AUTH=", "BO=", program].iter().any(|start| line.starts_with(start))
             && !line.ends_with("serve")
     };
-
-    let directory = tempfile::tempdir().unwrap();
-    let server = Process::spawn(&mut Process::command("", directory.path(), ""));
-    let script = lines.iter().filter(is_wanted).cloned().collect::<Vec<_>>().join("\n");
-    let folder = Path::new(env!("CARGO_BIN_EXE_banditd")).parent().unwrap().display();
-    let mut shell = Command::new("sh");
-    shell.args(["-ec", &script.replace("localhost:7400", &server.url.replace("http://", ""))]);
-    shell.env("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap()));
-    let output = shell
-        .env("BANDITD_DATA_DIR", directory.path())
-        .env("BANDITD_SERVER", &server.url)
-        .output()
-        .unwrap();
-    assert!(output.status.success(), "{output:?}");
-    String::from_utf8(output.stdout).unwrap()
+    shell(&lines.iter().filter(is_wanted).cloned().collect::<Vec<_>>().join("\n"))
 }
 
 #[test]

@@ -2,8 +2,10 @@
 
 use super::values::{from_json, timestamp};
 use crate::api::proto;
-use crate::engine::{Addressee, Choice, ChoiceRequest, Credit, RewardRequest};
-use crate::experiment::{Error, Outcome, Reason, Result, Segment, Visit, check_length, limits};
+use crate::attribution::Outcome;
+use crate::base::{Error, Result, Segment, check_length, limits};
+use crate::engine::serve::{Choice, ChoiceRequest, ExperimentCredit, RewardRequest, RewardTarget};
+use crate::experiment::{Reason, Visit};
 
 pub fn choice_request(request: proto::ChooseRequest, is_bot: bool) -> Result<ChoiceRequest> {
     check_length("unit_id", &request.unit_id, limits::TEXT_BYTES)?;
@@ -56,9 +58,9 @@ impl TryFrom<proto::RewardRequest> for RewardRequest {
             reward_id,
             event_time,
         } = request;
-        let addressee = match (decision_id.is_empty(), unit_id.is_empty()) {
-            (false, true) => Addressee::Decision(decision_id),
-            (true, false) => Addressee::Unit(unit_id),
+        let target = match (decision_id.is_empty(), unit_id.is_empty()) {
+            (false, true) => RewardTarget::Decision(decision_id),
+            (true, false) => RewardTarget::Unit(unit_id),
             (true, true) => {
                 return Err(Error::invalid("decision_id", "is required, or else unit_id"));
             }
@@ -70,7 +72,7 @@ impl TryFrom<proto::RewardRequest> for RewardRequest {
             }
         };
         let event_time = timestamp("event_time", event_time)?;
-        Ok(Self { addressee, experiment_id, event, value, reward_id, event_time })
+        Ok(Self { target, experiment_id, event, value, reward_id, event_time })
     }
 }
 
@@ -87,13 +89,13 @@ impl From<Outcome> for proto::Outcome {
     }
 }
 
-impl From<&Credit> for proto::Credit {
-    fn from(credit: &Credit) -> Self {
+impl From<&ExperimentCredit> for proto::Credit {
+    fn from(credit: &ExperimentCredit) -> Self {
         let (experiment, variant) = credit.ids();
         Self {
             experiment_id: experiment.as_str().into(),
             variant_id: variant.map(|id| id.as_str().into()).unwrap_or_default(),
-            outcome: proto::Outcome::from(credit.outcome).into(),
+            outcome: proto::Outcome::from(credit.credit.outcome).into(),
         }
     }
 }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use super::values::{from_json, span, timestamp, to_json};
 use super::{each_of, known};
 use crate::api::proto;
+use crate::base::{Error, Id, Result, Timestamp};
 use crate::experiment::{
-    BrowserAccess, Draft, Error, Experiment, Goal, GoalKind, Id, Mode, Result, Settings, State,
-    Timestamp, VariantDraft, check_prior,
+    BrowserAccess, Draft, Experiment, Goal, GoalKind, LifecycleState, Mode, Settings, VariantDraft,
+    check_prior,
 };
 
 impl TryFrom<proto::Variant> for VariantDraft {
@@ -130,11 +131,11 @@ impl From<Draft> for proto::Experiment {
 /// With its output fields, and the `assignment_ttl` that is in effect.
 pub fn show_experiment(experiment: &Experiment, now: Timestamp) -> proto::Experiment {
     let state = match experiment.state(now) {
-        State::Scheduled => proto::State::Scheduled,
-        State::Running => proto::State::Running,
-        State::Paused => proto::State::Paused,
-        State::Concluded => proto::State::Concluded,
-        State::Ended => proto::State::Ended,
+        LifecycleState::Scheduled => proto::State::Scheduled,
+        LifecycleState::Running => proto::State::Running,
+        LifecycleState::Paused => proto::State::Paused,
+        LifecycleState::Concluded => proto::State::Concluded,
+        LifecycleState::Ended => proto::State::Ended,
     };
     proto::Experiment {
         assignment_ttl: experiment.settings.effective_ttl().map(Into::into),
@@ -142,7 +143,7 @@ pub fn show_experiment(experiment: &Experiment, now: Timestamp) -> proto::Experi
         state: state.into(),
         winner: experiment.winner().map(|winner| winner.id.to_string()).unwrap_or_default(),
         etag: experiment.etag(),
-        create_time: Some(experiment.created.into()),
+        create_time: Some(experiment.lifecycle.created.into()),
         ..experiment.draft().into()
     }
 }

@@ -9,7 +9,7 @@ pub use decision::choice_request;
 pub use experiment::show_experiment;
 pub use report::segment_order;
 
-use crate::experiment::{Error, Result};
+use crate::base::{Error, Result};
 
 /// Converts the items of the repeated `field`. An error names the item.
 pub fn each_of<A, B: TryFrom<A, Error = Error>>(field: &str, items: Vec<A>) -> Result<Vec<B>> {

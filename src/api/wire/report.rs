@@ -3,9 +3,10 @@
 use super::known;
 use super::values::timestamp;
 use crate::api::proto;
-use crate::experiment::{
-    Error, ImportRow, Regret, Report, Result, Segment, SegmentOrder, SegmentSummary, Tally,
-    VariantReport, Verdict, VerdictState,
+use crate::base::{Error, Result, Segment};
+use crate::counts::{ImportRow, Tally};
+use crate::report::{
+    Regret, Report, SegmentOrder, SegmentSummary, VariantReport, Verdict, VerdictState,
 };
 
 fn signed(count: u64) -> i64 {

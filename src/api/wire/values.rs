@@ -4,7 +4,7 @@ use prost_types::value::Kind;
 use serde_json::Value;
 
 use crate::api::json::whole;
-use crate::experiment::{Error, Result, Span, Timestamp, require};
+use crate::base::{Error, Result, Span, Timestamp, require};
 
 pub fn timestamp(field: &str, time: Option<prost_types::Timestamp>) -> Result<Option<Timestamp>> {
     let Some(prost_types::Timestamp { seconds, nanos }) = time else { return Ok(None) };

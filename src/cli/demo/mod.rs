@@ -13,8 +13,10 @@ use rand::seq::IndexedRandom;
 use super::output::Output;
 use super::serve::{run_until_signalled, url_of};
 use crate::api::keys::{self, Role};
-use crate::engine::{Addressee, Caller, ChoiceRequest, Engine, RewardRequest};
-use crate::experiment::{Draft, Segment, Visit};
+use crate::base::Segment;
+use crate::engine::serve::{self, Caller, ChoiceRequest, RewardRequest, RewardTarget};
+use crate::engine::{Engine, admin};
+use crate::experiment::{Draft, Visit};
 use crate::server::{Config, Server};
 
 const EXPERIMENTS: [&str; 3] =
@@ -54,7 +56,11 @@ impl Demo {
 
         let server = Server::start_with(&config, pages)?;
         for text in EXPERIMENTS {
-            server.runtime().block_on(server.engine().create(Draft::from_toml(text)?, false))?;
+            server.runtime().block_on(admin::create(
+                server.engine(),
+                Draft::from_toml(text)?,
+                false,
+            ))?;
         }
         server.runtime().spawn(crowd(server.engine().clone()));
         let url = url_of("http", server.address());
@@ -103,11 +109,11 @@ async fn crowd(engine: Arc<Engine>) {
             .into_iter()
             .map(request)
             .collect();
-        let choices = engine.choose(Caller::Trusted, requests).await.into_iter().flatten();
+        let choices = serve::choose(&engine, Caller::Trusted, requests).await.into_iter().flatten();
         let converted = choices
             .filter(|choice| rand::random_bool(true_rate(choice.variant().id.as_str(), page[0])));
         let rewards =
-            converted.map(|choice| RewardRequest::to(Addressee::Decision(choice.decision_id)));
-        engine.reward(Caller::Trusted, rewards.collect()).await;
+            converted.map(|choice| RewardRequest::to(RewardTarget::Decision(choice.decision_id)));
+        serve::reward(&engine, Caller::Trusted, rewards.collect()).await;
     }
 }

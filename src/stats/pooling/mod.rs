@@ -5,11 +5,13 @@
 //! differ far more in base than in lift, which is why the two are kept apart: a hierarchy for each
 //! variant on its own would mistake the one for the other.
 
+mod data;
 mod fit;
+mod leaf_sample;
 mod message;
-mod survey;
-mod table;
 mod tree;
 
-pub use table::{Cell, Table};
-pub use tree::{Estimate, Standing, Tree};
+pub use data::{TreeData, WeightedCell};
+pub use fit::fit;
+pub use leaf_sample::LeafSample;
+pub use tree::{NodePosterior, RateMoments, Tree};

@@ -4,17 +4,17 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::message::{Edge, Effect, Reading, Scatter, step_towards};
+use super::message::{Edge, Effect, Message, VarianceComponents, step_towards};
 
 /// Three parts of a path, and a leaf for the visitors of a node that also has children.
 pub(super) const DEPTHS: usize = 4;
 
 #[derive(Debug)]
-pub(super) struct Node {
+pub(super) struct FittedNode {
     pub parent: u32,
     pub pairs: Range<u32>,
     pub base: f32,
-    pub base_lean: f32,
+    pub base_shrinkage: f32,
     pub trials: f32,
 }
 
@@ -22,30 +22,30 @@ pub(super) struct Node {
 pub(super) struct Pair {
     pub variant: u32,
     pub mean: f32,
-    pub lean: f32,
+    pub shrinkage: f32,
 }
 
 #[derive(Debug)]
 pub struct Tree {
-    pub(super) nodes: Vec<Node>,
+    pub(super) nodes: Vec<FittedNode>,
     pub(super) pairs: Vec<Pair>,
-    pub(super) root: Standing,
-    pub(super) scatters: [Scatter; DEPTHS],
-    /// What each variant's log rate is unsure by because it seldom shared a period with the others.
+    pub(super) root: NodePosterior,
+    pub(super) components: [VarianceComponents; DEPTHS],
+    /// The extra variance of each variant's log rate, if it seldom shared a period with the others.
     pub(super) period_variances: Vec<f64>,
     pub(super) binomial: bool,
     /// The rate of all trials together.
     pub(super) pooled_rate: f64,
-    /// Each period's level. Their mean, weighted by trials, is 1.
-    pub levels: Vec<f64>,
+    /// Each period's time effect. Their mean, weighted by trials, is 1.
+    pub time_effects: Vec<f64>,
 }
 
 /// The posterior of every variant's log rate at one node.
 #[derive(Clone, Debug)]
-pub struct Standing {
+pub struct NodePosterior {
     pub(super) variants: SmallVec<[Marginal; 4]>,
     pub(super) depth: usize,
-    base_lean: f64,
+    base_shrinkage: f64,
     base_variance: f64,
 }
 
@@ -57,7 +57,7 @@ pub(super) struct Marginal {
 
 /// A belief about one rate, by its moments.
 #[derive(Clone, Copy, Debug)]
-pub struct Estimate {
+pub struct RateMoments {
     pub mean: f64,
     /// The relative variance that matters when variants are compared.
     pub relative_variance: f64,
@@ -65,65 +65,68 @@ pub struct Estimate {
     pub shared_variance: f64,
 }
 
-impl Standing {
+impl NodePosterior {
     pub(super) fn root(variants: impl Iterator<Item = Marginal>, base_variance: f64) -> Self {
-        Self { variants: variants.collect(), depth: 0, base_lean: 0.0, base_variance }
+        Self { variants: variants.collect(), depth: 0, base_shrinkage: 0.0, base_variance }
     }
 }
 
 impl Tree {
-    pub fn standing(&self, node: usize) -> Standing {
-        let mut standing = Standing { variants: self.root.variants[..].into(), ..self.root };
-        self.descend_to(node, &mut standing);
-        standing
+    pub fn posterior(&self, node: usize) -> NodePosterior {
+        let mut posterior = NodePosterior { variants: self.root.variants[..].into(), ..self.root };
+        self.descend_to(node, &mut posterior);
+        posterior
     }
 
-    /// Takes the root's `standing` down to `node`.
-    fn descend_to(&self, node: usize, standing: &mut Standing) {
+    /// Takes the root's `posterior` down to `node`.
+    fn descend_to(&self, node: usize, posterior: &mut NodePosterior) {
         if node > 0 {
-            let Node { parent, pairs, base, base_lean, .. } = &self.nodes[node];
-            self.descend_to(*parent as usize, standing);
+            let FittedNode { parent, pairs, base, base_shrinkage, .. } = &self.nodes[node];
+            self.descend_to(*parent as usize, posterior);
             let seen = self.pairs[pairs.start as usize..pairs.end as usize].iter().map(|pair| {
-                (pair.variant as usize, Effect { mean: pair.mean.into(), lean: pair.lean.into() })
+                (
+                    pair.variant as usize,
+                    Effect { mean: pair.mean.into(), shrinkage: pair.shrinkage.into() },
+                )
             });
             self.descend(
-                standing,
-                Effect { mean: (*base).into(), lean: (*base_lean).into() },
+                posterior,
+                Effect { mean: (*base).into(), shrinkage: (*base_shrinkage).into() },
                 seen,
             );
         }
     }
 
-    /// The standing of a child of `parent` that has seen nothing yet.
-    pub fn fresh_child(&self, mut parent: Standing) -> Standing {
-        self.descend(&mut parent, Effect { mean: 0.0, lean: 1.0 }, std::iter::empty());
+    /// The posterior of a child of `parent` that has seen nothing yet.
+    pub fn unseen_child(&self, mut parent: NodePosterior) -> NodePosterior {
+        self.descend(&mut parent, Effect { mean: 0.0, shrinkage: 1.0 }, std::iter::empty());
         parent
     }
 
-    /// The standing of a leaf under `parent` with these `(variant, successes, trials)`, ordered by
-    /// variant, the rest of the tree held as it is. The trials are already weighted by level.
-    pub fn leaf(&self, mut parent: Standing, counts: &[(usize, f64, f64)]) -> Standing {
-        let scatter = self.scatter_below(&parent);
+    /// The posterior of a leaf under `parent` with these `(variant, successes, trials)`, ordered by
+    /// variant, with the rest of the tree fixed. The trials are already weighted by time effect.
+    pub fn leaf(&self, mut parent: NodePosterior, counts: &[(usize, f64, f64)]) -> NodePosterior {
+        let variances = self.components_below(&parent);
         let above = |variant: usize| parent.variants[variant].effect.mean;
-        let mut base = Effect { mean: 0.0, lean: 1.0 };
+        let mut base = Effect { mean: 0.0, shrinkage: 1.0 };
         let mut effects: Vec<Effect> =
-            counts.iter().map(|count| Effect { mean: above(count.0), lean: 1.0 }).collect();
-        let mut readings = Vec::with_capacity(counts.len());
+            counts.iter().map(|count| Effect { mean: above(count.0), shrinkage: 1.0 }).collect();
+        let mut messages = Vec::with_capacity(counts.len());
         for _ in 0..30 {
-            readings.clear();
-            readings.extend(counts.iter().zip(&effects).map(
+            messages.clear();
+            messages.extend(counts.iter().zip(&effects).map(
                 |(&(k, successes, trials), effect)| {
-                    let variance = scatter.own_variance(effect.lean, base.lean);
-                    (Reading::of(successes, trials, effect.mean, variance, self.binomial), above(k))
+                    let variance = variances.own_variance(effect.shrinkage, base.shrinkage);
+                    (Message::of(successes, trials, effect.mean, variance, self.binomial), above(k))
                 },
             ));
-            let edge = Edge::new(readings.iter().copied(), 0.0, scatter);
+            let edge = Edge::new(messages.iter().copied(), 0.0, variances);
             base = edge.base();
             let mut moved: f64 = 0.0;
-            for (effect, &(reading, above)) in effects.iter_mut().zip(&readings) {
-                let Effect { mean, lean } = edge.effect(reading, above);
+            for (effect, &(message, above)) in effects.iter_mut().zip(&messages) {
+                let Effect { mean, shrinkage } = edge.effect(message, above);
                 moved = moved.max((mean - effect.mean).abs());
-                *effect = Effect { mean: step_towards(effect.mean, mean), lean };
+                *effect = Effect { mean: step_towards(effect.mean, mean), shrinkage };
             }
             if moved < 1e-3 {
                 break;
@@ -135,38 +138,41 @@ impl Tree {
 
     fn descend(
         &self,
-        standing: &mut Standing,
+        posterior: &mut NodePosterior,
         base: Effect,
         seen: impl Iterator<Item = (usize, Effect)>,
     ) {
-        let scatter = self.scatter_below(standing);
+        let variances = self.components_below(posterior);
         let mut seen = seen.peekable();
-        for (variant, marginal) in standing.variants.iter_mut().enumerate() {
-            let unseen = Effect { mean: marginal.effect.mean + base.mean, lean: 1.0 };
+        for (variant, marginal) in posterior.variants.iter_mut().enumerate() {
+            let unseen = Effect { mean: marginal.effect.mean + base.mean, shrinkage: 1.0 };
             let effect = seen.next_if(|seen| seen.0 == variant).map_or(unseen, |seen| seen.1);
-            let variance = scatter.lift * effect.lean + effect.lean.powi(2) * marginal.variance;
+            let variance =
+                variances.lift * effect.shrinkage + effect.shrinkage.powi(2) * marginal.variance;
             *marginal = Marginal { effect, variance };
         }
-        standing.depth = (standing.depth + 1).min(DEPTHS);
-        standing.base_lean = base.lean;
-        standing.base_variance =
-            scatter.base * base.lean + base.lean.powi(2) * standing.base_variance;
+        posterior.depth = (posterior.depth + 1).min(DEPTHS);
+        posterior.base_shrinkage = base.shrinkage;
+        posterior.base_variance =
+            variances.base * base.shrinkage + base.shrinkage.powi(2) * posterior.base_variance;
     }
 
-    pub(super) fn scatter_below(&self, standing: &Standing) -> Scatter {
-        self.scatters[standing.depth.min(DEPTHS - 1)]
+    pub(super) fn components_below(&self, posterior: &NodePosterior) -> VarianceComponents {
+        self.components[posterior.depth.min(DEPTHS - 1)]
     }
 
-    pub fn estimate(&self, standing: &Standing, variant: usize) -> Estimate {
-        let Marginal { effect, variance } = standing.variants[variant];
-        let own = match standing.depth {
+    pub fn estimate(&self, posterior: &NodePosterior, variant: usize) -> RateMoments {
+        let Marginal { effect, variance } = posterior.variants[variant];
+        let own = match posterior.depth {
             0 => 0.0,
-            depth => self.scatters[depth - 1].own_variance(effect.lean, standing.base_lean),
+            depth => {
+                self.components[depth - 1].own_variance(effect.shrinkage, posterior.base_shrinkage)
+            }
         };
-        Estimate {
+        RateMoments {
             mean: (effect.mean + own / 2.0).exp(),
             relative_variance: variance + self.period_variances[variant],
-            shared_variance: effect.lean.powi(2) * standing.base_variance,
+            shared_variance: effect.shrinkage.powi(2) * posterior.base_variance,
         }
     }
 }

@@ -7,71 +7,69 @@ use std::path::Path;
 use fjall::config::{PartitioningPolicy, PinningPolicy};
 use fjall::{CompressionType, Database, Keyspace, KeyspaceCreateOptions, PersistMode, Readable};
 
-use crate::store::transaction::Write;
-use crate::store::{FORMAT, Key, Table, yield_to_requests};
+use super::marker;
+use crate::base::Error;
+use crate::store::schema::{Collection, Key};
+use crate::store::{Write, yield_to_requests};
 
 pub type Cursor = Box<dyn Iterator<Item = io::Result<(Key, Vec<u8>)>> + Send>;
 
-/// The keys of one table from `start` up to, but without, `end`.
-pub struct Range {
-    pub table: Table,
+/// The keys of one collection from `start`, inclusive, to `end`, exclusive.
+pub struct KeyRange {
+    pub collection: Collection,
     pub start: Vec<u8>,
     pub end: Vec<u8>,
 }
 
-impl Range {
-    pub fn under(table: Table, prefix: &[u8]) -> Self {
+impl KeyRange {
+    pub fn under(collection: Collection, prefix: &[u8]) -> Self {
         // Only ids, which are ASCII, make a key longer than this.
-        Self { table, start: prefix.to_vec(), end: [prefix, &[0xFF; 48]].concat() }
+        Self { collection, start: prefix.to_vec(), end: [prefix, &[0xFF; 48]].concat() }
     }
 }
 
 pub trait Disk: Send + Sync + 'static {
     fn get(&self, key: &Key) -> io::Result<Option<Vec<u8>>>;
     /// The ranges one after another, as they all stood at one instant.
-    fn read(&self, ranges: Vec<Range>) -> Cursor;
+    fn read(&self, ranges: Vec<KeyRange>) -> Cursor;
     /// Hands all of `writes` to the operating system, or none. A crash keeps writes in their order.
     fn write(&self, writes: Vec<Write>) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
     fn compact(&self) -> io::Result<()>;
 }
 
+pub fn unreadable(error: io::Error) -> Error {
+    Error::Unavailable(format!("the disk cannot be read: {error}"))
+}
+
 pub struct Fjall {
     database: Database,
-    /// In the order of [`Table::ALL`].
+    /// In the order of [`Collection::ALL`].
     keyspaces: Vec<Keyspace>,
 }
 
 impl Fjall {
     pub fn open(directory: &Path) -> io::Result<Self> {
-        let (marker, path) = (directory.join("FORMAT"), directory.join("store"));
-        let is_new = !marker.try_exists()?;
-        if !is_new {
-            let format = std::fs::read_to_string(&marker)?;
-            if format.trim() != FORMAT.to_string() {
-                return Err(io::Error::other(format!(
-                    "it is in format {:.20}, and this banditd reads format {FORMAT}; run a newer banditd",
-                    format.trim()
-                )));
-            } else if !path.try_exists()? {
-                return Err(io::Error::other("its store folder is missing; restore a backup"));
-            }
+        let (marked, path) = (marker::read(directory)?, directory.join("store"));
+        if marked.is_some() && !path.try_exists()? {
+            return Err(io::Error::other("its store folder is missing; restore a backup"));
         }
         // It holds keys and the signing secret, and the directory may be one that others can read.
         std::fs::create_dir_all(&path)?;
         std::fs::set_permissions(&path, PermissionsExt::from_mode(0o700))?;
         let builder = Database::builder(path).cache_size(96 << 20).max_journaling_size(64 << 20);
-        // A start would spend most of its time on the compression of what it replays.
+        // With compression, a start would spend most of its time unpacking the journal.
         let builder = builder.journal_compression(CompressionType::None);
-        // Its compactions run on threads that it starts now.
+        // fjall starts its compaction threads now, and they inherit this lower priority.
         let open = std::thread::spawn(|| {
             yield_to_requests(5);
             builder.open().map_err(explain)
         });
         let database = open.join().unwrap_or_else(|_| Err(io::Error::other("it is damaged")))?;
-        let keyspace = |table: &Table| database.keyspace(table.name(), || options(*table));
+        let keyspace =
+            |collection: &Collection| database.keyspace(collection.name(), || options(*collection));
         let keyspaces: Vec<Keyspace> =
-            Table::ALL.iter().map(keyspace).collect::<Result<_, _>>().map_err(explain)?;
+            Collection::ALL.iter().map(keyspace).collect::<Result<_, _>>().map_err(explain)?;
         // What the journal has replayed would otherwise stay in memory until the next write.
         if database.write_buffer_size() > 8 << 20 {
             keyspaces
@@ -79,26 +77,24 @@ impl Fjall {
                 .try_for_each(|keyspace| keyspace.rotate_memtable().map(drop))
                 .map_err(explain)?;
         }
-        if is_new {
-            let mut file = tempfile::NamedTempFile::new_in(directory)?;
-            io::Write::write_all(&mut file, format!("{FORMAT}\n").as_bytes())?;
-            file.as_file().sync_all()?;
-            file.persist(marker)?;
+        // This comes after the database is locked, and before anything is written to it.
+        if marked != Some(true) {
+            marker::write(directory)?;
         }
         Ok(Self { database, keyspaces })
     }
 
-    fn keyspace(&self, table: Table) -> &Keyspace {
-        &self.keyspaces[table as usize]
+    fn keyspace(&self, collection: Collection) -> &Keyspace {
+        &self.keyspaces[collection as usize]
     }
 }
 
-fn options(table: Table) -> KeyspaceCreateOptions {
-    // A new visitor's key is in no file, which each file's filter must say without a disk read.
-    // Large levels page their filters through the cache, which keeps memory bounded.
+fn options(collection: Collection) -> KeyspaceCreateOptions {
+    // A new visitor's key is in no file, and Bloom filters say so without a disk read. Those of the
+    // two small levels stay in memory. Those of larger levels go through the cache, which bounds memory.
     let near = [true, true, false];
     KeyspaceCreateOptions::default()
-        .max_memtable_size(if table.is_spread() { 24 << 20 } else { 8 << 20 })
+        .max_memtable_size(if collection.is_sharded() { 24 << 20 } else { 8 << 20 })
         .filter_block_pinning_policy(PinningPolicy::new(near))
         .filter_block_partitioning_policy(PartitioningPolicy::new(near.map(|near| !near)))
 }
@@ -116,15 +112,19 @@ fn explain(error: fjall::Error) -> io::Error {
 
 impl Disk for Fjall {
     fn get(&self, key: &Key) -> io::Result<Option<Vec<u8>>> {
-        Ok(self.keyspace(key.table).get(&key.bytes).map_err(explain)?.map(|value| value.to_vec()))
+        Ok(self
+            .keyspace(key.collection)
+            .get(&key.bytes)
+            .map_err(explain)?
+            .map(|value| value.to_vec()))
     }
 
-    fn read(&self, ranges: Vec<Range>) -> Cursor {
+    fn read(&self, ranges: Vec<KeyRange>) -> Cursor {
         let snapshot = self.database.snapshot();
-        let read = |Range { table, start, end }| {
-            snapshot.range(self.keyspace(table), start..end).map(move |guard| {
+        let read = |KeyRange { collection, start, end }| {
+            snapshot.range(self.keyspace(collection), start..end).map(move |guard| {
                 let (key, value) = guard.into_inner().map_err(explain)?;
-                Ok((Key { table, bytes: key.to_vec() }, value.to_vec()))
+                Ok((Key { collection, bytes: key.to_vec() }, value.to_vec()))
             })
         };
         Box::new(ranges.into_iter().map(read).collect::<Vec<_>>().into_iter().flatten())
@@ -134,8 +134,8 @@ impl Disk for Fjall {
         let mut batch = self.database.batch().durability(Some(PersistMode::Buffer));
         for (key, value) in writes {
             match value {
-                Some(value) => batch.insert(self.keyspace(key.table), key.bytes, value),
-                None => batch.remove(self.keyspace(key.table), key.bytes),
+                Some(value) => batch.insert(self.keyspace(key.collection), key.bytes, value),
+                None => batch.remove(self.keyspace(key.collection), key.bytes),
             }
         }
         batch.commit().map_err(explain)

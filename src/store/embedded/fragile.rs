@@ -7,9 +7,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::Embedded;
-use super::disk::{Cursor, Disk, Range};
-use crate::store::transaction::Write;
-use crate::store::{Key, Store};
+use super::disk::{Cursor, Disk, KeyRange};
+use crate::store::schema::Key;
+use crate::store::{Store, Write};
 
 #[derive(Default)]
 struct Contents {
@@ -50,10 +50,10 @@ impl Disk for Fragile {
         Ok(self.0.lock().written.get(key).cloned())
     }
 
-    fn read(&self, ranges: Vec<Range>) -> Cursor {
+    fn read(&self, ranges: Vec<KeyRange>) -> Cursor {
         let contents = self.0.lock();
-        let records = ranges.into_iter().flat_map(|Range { table, start, end }| {
-            contents.written.range(Key { table, bytes: start }..Key { table, bytes: end })
+        let records = ranges.into_iter().flat_map(|KeyRange { collection, start, end }| {
+            contents.written.range(Key { collection, bytes: start }..Key { collection, bytes: end })
         });
         let records: Vec<_> =
             records.map(|(key, value)| Ok((key.clone(), value.clone()))).collect();

@@ -3,6 +3,8 @@
 mod disk;
 #[cfg(test)]
 pub mod fragile;
+mod log;
+mod marker;
 mod writer;
 
 use std::io;
@@ -17,15 +19,15 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 pub use disk::Fjall;
-use disk::{Cursor, Disk, Range};
-use writer::{Delivery, Group, Writer};
+use disk::{Cursor, Disk, KeyRange, unreadable};
+use log::{log_range, offset_of};
+use writer::{Delivery, JobGroup, Writer};
 
-use super::transaction::stopped;
-use super::{
-    Durability, Entry, Health, Job, Key, Page, Position, QUEUE_LIMIT, Records, Shard, Store, Table,
-    transact,
-};
-use crate::experiment::{Error, Result};
+use super::backend::QUEUE_LIMIT;
+use super::job::{Job, stopped};
+use super::schema::{Collection, Key, events};
+use super::{Durability, Health, LogBatch, Offsets, Records, Store};
+use crate::base::{Error, Result, Shard};
 
 const PAGE_RECORDS: usize = 2_000;
 const PAGE_BYTES: usize = 1 << 20;
@@ -38,7 +40,7 @@ pub struct Embedded {
 }
 
 struct Queue {
-    gathering: Mutex<Group>,
+    gathering: Mutex<JobGroup>,
     /// `None` once the store is closing.
     writer: Mutex<Option<mpsc::Sender<Delivery>>>,
     depth: AtomicUsize,
@@ -50,12 +52,12 @@ impl Embedded {
         let (disk, failure): (Arc<dyn Disk>, Arc<OnceLock<Error>>) =
             (Arc::new(disk), Arc::default());
         let last = disk
-            .read(vec![Range::under(Table::Log, &[])])
-            .try_fold(0, |_, record| record.map(|(key, _)| mark_of(&key)));
+            .read(vec![KeyRange::under(Collection::Log, &[])])
+            .try_fold(0, |_, record| record.map(|(key, _)| offset_of(&key)));
         let writer = Writer {
             disk: disk.clone(),
             failure: failure.clone(),
-            last_mark: last?,
+            last_offset: last?,
             unsynced_since: None,
         };
         let (sender, deliveries) = mpsc::channel();
@@ -81,9 +83,9 @@ impl Drop for Embedded {
 }
 
 impl Queue {
-    /// Takes the jobs that have gathered to the writer and back, so that threads wake each other
-    /// once for a group and not once for a job.
-    async fn carry(self: Arc<Self>) {
+    /// Sends the jobs that have gathered to the writer as one group, and finishes them when it
+    /// returns. Threads then wake each other once for a group, not once for each job.
+    async fn commit_group(self: Arc<Self>) {
         // Lets every request that has arrived add its job first.
         tokio::task::yield_now().await;
         let (group, began) = (std::mem::take(&mut *self.gathering.lock()), Instant::now());
@@ -93,27 +95,11 @@ impl Queue {
         } else {
             drop((group, back));
         }
-        let (group, committed) = returned.await.unwrap_or_else(|_| (Group::default(), Ok(())));
+        let (group, committed) = returned.await.unwrap_or_else(|_| (JobGroup::default(), Ok(())));
         self.depth.fetch_sub(size, Relaxed);
         self.latency.record(began.elapsed());
         group.jobs.into_iter().for_each(|job| job.finish(committed.clone()));
     }
-}
-
-fn log_key(mark: u64) -> Key {
-    Key { table: Table::Log, bytes: mark.to_be_bytes().to_vec() }
-}
-
-fn mark_of(key: &Key) -> u64 {
-    key.bytes.first_chunk().copied().map_or(0, u64::from_be_bytes)
-}
-
-fn log_range(start: u64, end: u64) -> Vec<Range> {
-    vec![Range { table: Table::Log, start: log_key(start).bytes, end: log_key(end).bytes }]
-}
-
-fn unreadable(error: io::Error) -> Error {
-    Error::Unavailable(format!("the disk cannot be read: {error}"))
 }
 
 /// The next records of `cursor`, and whether they fill a page.
@@ -121,7 +107,7 @@ fn next_page(cursor: &mut Cursor) -> Result<(Records, bool)> {
     let (mut records, mut bytes) = (Records::new(), 0);
     for record in cursor {
         let (key, value) = record.map_err(unreadable)?;
-        // A page of the log starts with an entry that has been read before.
+        // The first record is not counted: in the log it has been read before, and may be large.
         bytes += if records.is_empty() { 0 } else { value.len() };
         records.push((key, value));
         if records.len() >= PAGE_RECORDS || bytes >= PAGE_BYTES {
@@ -148,16 +134,18 @@ impl Store for Embedded {
         group.sync |= durability == Durability::Synced;
         group.jobs.push(job);
         if group.jobs.len() == 1 {
-            tokio::spawn(self.queue.clone().carry());
+            tokio::spawn(self.queue.clone().commit_group());
         }
     }
 
-    async fn get(&self, key: &Key) -> Result<Option<Vec<u8>>> {
+    async fn get_bytes(&self, key: &Key) -> Result<Option<Vec<u8>>> {
         self.disk.get(key).map_err(unreadable)
     }
 
-    fn scan(&self, tables: &'static [Table]) -> BoxStream<'static, Result<Records>> {
-        let cursor = self.disk.read(tables.iter().map(|&table| Range::under(table, &[])).collect());
+    fn scan(&self, collections: &'static [Collection]) -> BoxStream<'static, Result<Records>> {
+        let cursor = self
+            .disk
+            .read(collections.iter().map(|&collection| KeyRange::under(collection, &[])).collect());
         let step = |mut cursor: Cursor| {
             unblock(move || {
                 let (records, _) = next_page(&mut cursor)?;
@@ -167,24 +155,24 @@ impl Store for Embedded {
         stream::try_unfold(cursor, step).boxed()
     }
 
-    async fn follow(&self, after: &Position) -> Result<Page> {
-        let after = after.mark(Shard::CATALOG);
+    async fn follow(&self, after: &Offsets) -> Result<LogBatch> {
+        let after = after.of(Shard::CATALOG);
         let (records, more) = next_page(&mut self.disk.read(log_range(after, u64::MAX)))?;
-        let gap = records.first().map_or(after > 0, |(key, _)| mark_of(key) != after.max(1));
-        let entries = (records.iter().filter(|(key, _)| mark_of(key) > after))
-            .map(|(key, bytes)| Entry::decode(Shard::CATALOG, mark_of(key), bytes));
-        Ok(Page { entries: entries.collect::<Result<_>>()?, more, gap })
+        let gap = records.first().map_or(after > 0, |(key, _)| offset_of(key) != after.max(1));
+        let entries = (records.iter().filter(|(key, _)| offset_of(key) > after))
+            .map(|(key, bytes)| events::decode(Shard::CATALOG, offset_of(key), bytes));
+        Ok(LogBatch { entries: entries.collect::<Result<_>>()?, more, gap })
     }
 
-    async fn secure(&self) -> Result<()> {
-        transact(self, Durability::Synced, |_| Ok(())).await
+    async fn flush(&self) -> Result<()> {
+        (self as &dyn Store).transact(Durability::Synced, |_| Ok(())).await
     }
 
-    /// A little at a time, since the writer waits for each step.
-    async fn trim(&self, position: &Position) -> Result<()> {
-        let mut spent = self.disk.read(log_range(0, position.mark(Shard::CATALOG)));
+    /// Deletes a few entries at a time, since each deletion holds up the writer.
+    async fn trim(&self, offsets: &Offsets) -> Result<()> {
+        let mut old = self.disk.read(log_range(0, offsets.of(Shard::CATALOG)));
         loop {
-            let deletions = spent.by_ref().take(128).map(|record| Ok((record?.0, None)));
+            let deletions = old.by_ref().take(128).map(|record| Ok((record?.0, None)));
             let deletions: Vec<_> = deletions.collect::<io::Result<_>>().map_err(unreadable)?;
             if deletions.is_empty() {
                 return Ok(());
@@ -206,6 +194,6 @@ impl Store for Embedded {
     fn health(&self) -> Health {
         let stopped = self.writer.as_ref().is_none_or(JoinHandle::is_finished);
         let failing = stopped || self.failure.get().is_some();
-        Health { failing, queue_depth: self.queue.depth.load(Relaxed) }
+        Health { failing, unreachable: false, queue_depth: self.queue.depth.load(Relaxed) }
     }
 }

@@ -8,30 +8,31 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
-use super::disk::{Disk, Range};
-use super::{log_key, unreadable};
-use crate::experiment::{Error, Result};
-use crate::store::log::encode_events;
+use super::disk::{Disk, KeyRange, unreadable};
+use super::log::log_key;
+use crate::base::{Error, Result};
+use crate::store::Records;
+use crate::store::job::Job;
+use crate::store::schema::{Key, events};
 use crate::store::transaction::{Source, overlaid};
-use crate::store::{Job, Key, Records};
 
 /// How long a write that nobody waits to see synced may stay unsynced.
 const SYNC_WITHIN: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
-pub struct Group {
+pub struct JobGroup {
     pub jobs: Vec<Box<dyn Job>>,
     pub sync: bool,
 }
 
 /// A group, and where to return it with whether it was committed.
-pub type Delivery = (Group, oneshot::Sender<(Group, Result<()>)>);
+pub type Delivery = (JobGroup, oneshot::Sender<(JobGroup, Result<()>)>);
 
 pub struct Writer {
     pub disk: Arc<dyn Disk>,
-    /// Once a write has failed, nothing says what the disk holds, so nothing more is written.
+    /// After a failed write the disk's contents are unknown, so nothing more is written.
     pub failure: Arc<OnceLock<Error>>,
-    pub last_mark: u64,
+    pub last_offset: u64,
     pub unsynced_since: Option<Instant>,
 }
 
@@ -76,9 +77,9 @@ impl Writer {
         }
         let mut writes: Vec<_> = overlay.writes.into_iter().collect();
         if !events.is_empty() {
-            self.last_mark += 1;
-            let entry = encode_events(events).map_err(io::Error::other)?;
-            writes.push((log_key(self.last_mark), Some(entry)));
+            self.last_offset += 1;
+            let entry = events::encode(events);
+            writes.push((log_key(self.last_offset), Some(entry)));
         }
         if !writes.is_empty() {
             self.disk.write(writes)?;
@@ -110,8 +111,8 @@ impl Source for Overlay<'_> {
         written.map_or_else(|| self.disk.get(key).map_err(unreadable), Ok)
     }
 
-    fn row(&mut self, prefix: &Key) -> Result<Records> {
-        let stored = self.disk.read(vec![Range::under(prefix.table, &prefix.bytes)]);
+    fn get_all(&mut self, prefix: &Key) -> Result<Records> {
+        let stored = self.disk.read(vec![KeyRange::under(prefix.collection, &prefix.bytes)]);
         let written = self.writes.range(prefix..).take_while(|(key, _)| key.starts_with(prefix));
         let written = written.map(|(key, value)| (key.clone(), value.clone()));
         Ok(overlaid(stored.collect::<io::Result<_>>().map_err(unreadable)?, written))

@@ -1,10 +1,17 @@
 #!lua
--- Commits a batch of transactions to one shard, each only if what it read is still so.
+-- Commits a batch of transactions to one shard, each only if nothing that it read has changed.
 --
--- KEYS: the sender's receipt, the shard's log, and then the hashes that are read or written.
--- ARGV: the batch's number, and then for each transaction its number of checks, its number of
--- writes, its events, and four values for each check and write: operation, key, field and value.
+-- KEYS: the sender's receipt, the shard's log, its format marker, and the hashes that are read or written.
+-- ARGV: the batch's number, the sender's format, and then for each transaction its number of checks, its
+-- number of writes, its events, and four values for each check and write: operation, key, field and value.
 -- Returns a "1" for each transaction that was committed and a "0" for each that was not.
+
+local format, marked = tonumber(ARGV[2]), tonumber(redis.call('GET', KEYS[3])) or 0
+if marked > format then
+  return redis.error_reply('the store is now in format ' .. marked .. '; run a newer banditd')
+elseif marked < format then
+  redis.call('SET', KEYS[3], format)
+end
 
 local batch = tonumber(ARGV[1])
 local receipt = redis.call('HMGET', KEYS[1], 'batch', 'results')
@@ -15,7 +22,7 @@ end
 
 -- A batch whose reply was lost comes again under the same number, and only gets the same answer.
 if batch > last then
-  local outcomes, events, at = {}, {}, 2
+  local outcomes, events, at = {}, {}, 3
   while at <= #ARGV do
     local checks, writes, event = tonumber(ARGV[at]), tonumber(ARGV[at + 1]), ARGV[at + 2]
     local holds = true
@@ -37,7 +44,7 @@ if batch > last then
     at = at + 3 + 4 * (checks + writes)
   end
   if #events > 0 then
-    -- A follower that has read nothing yet stands on this entry, and so can tell if it is trimmed.
+    -- A follower that has read nothing yet looks for this entry, to tell whether the log was trimmed.
     if redis.call('EXISTS', KEYS[2]) == 0 then redis.call('XADD', KEYS[2], '0-1', 'events', '') end
     redis.call('XADD', KEYS[2], '*', 'events', table.concat(events))
   end

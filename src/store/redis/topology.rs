@@ -9,15 +9,15 @@ use redis::{
     Value, cmd, from_redis_value_ref,
 };
 
-use super::{names, unreachable};
-use crate::experiment::{Error, Result};
-use crate::store::Shard;
+use super::error::unreachable;
+use super::names;
+use crate::base::{Error, Result, Shard};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Topology {
     settings: ConnectionInfo,
-    /// The server that was named, and those that it told of. The last that answered is first.
+    /// The server that was named, and the rest of its cluster. The one that answered last is first.
     known: Mutex<Vec<ConnectionAddr>>,
 }
 
@@ -69,7 +69,7 @@ impl Topology {
         let (mut primary, mut known) = (None, self.known.lock());
         for range in &ranges {
             let [Value::Int(first), Value::Int(last), servers @ ..] = &range[..] else { continue };
-            let servers: Vec<_> = servers.iter().filter_map(|s| beside(address, s)).collect();
+            let servers: Vec<_> = servers.iter().filter_map(|s| address_of(address, s)).collect();
             if (*first..=*last).contains(&slot) {
                 primary = servers.first().cloned();
             }
@@ -81,7 +81,7 @@ impl Topology {
 }
 
 /// The address of a `server` that the one at `address` described, with the same kind of transport.
-fn beside(address: &ConnectionAddr, server: &Value) -> Option<ConnectionAddr> {
+fn address_of(address: &ConnectionAddr, server: &Value) -> Option<ConnectionAddr> {
     let [new_host, new_port, ..] = server.as_sequence()? else { return None };
     let mut address = address.clone();
     if let ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } =

@@ -1,4 +1,6 @@
-use super::{Value, items, json, merged, number, text};
+use serde_json::{Value, json};
+
+use super::{items, merged, number, text};
 
 #[derive(Clone)]
 pub struct Client {

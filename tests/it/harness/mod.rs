@@ -1,8 +1,10 @@
 //! Servers to test against, and a client that speaks JSON to them.
 
 mod client;
+pub mod modules;
 mod process;
 pub mod valkey;
+mod values;
 
 use std::ops::Deref;
 use std::time::Duration;
@@ -12,8 +14,9 @@ use clap::Parser;
 use tempfile::TempDir;
 
 pub use client::{Client, Refusal};
-pub use process::{Process, Ran, banditd};
+pub use process::{Process, Ran, banditd, shell};
 pub use serde_json::{Value, json};
+pub use values::{assert_near, items, merged, number, text};
 
 pub const HOUR: Duration = Duration::from_secs(3_600);
 pub const DAY: Duration = Duration::from_secs(86_400);
@@ -106,34 +109,4 @@ impl Deref for Site {
     fn deref(&self) -> &Client {
         &self.client
     }
-}
-
-/// `base` with the fields of `extra`.
-pub fn merged(mut base: Value, extra: Value) -> Value {
-    base.as_object_mut().unwrap().extend(extra.as_object().unwrap().clone());
-    base
-}
-
-/// A JSON number, or a 64-bit count in its string.
-pub fn number(value: &Value) -> f64 {
-    value
-        .as_f64()
-        .or_else(|| value.as_str()?.parse().ok())
-        .unwrap_or_else(|| panic!("{value} is no number"))
-}
-
-pub fn items(value: &Value) -> &[Value] {
-    value.as_array().unwrap_or_else(|| panic!("{value} is no list"))
-}
-
-pub fn text(value: &Value) -> String {
-    value.as_str().unwrap_or_else(|| panic!("{value} is no string")).into()
-}
-
-#[track_caller]
-pub fn assert_near(value: &Value, expected: f64, tolerance: f64) {
-    assert!(
-        (number(value) - expected).abs() <= tolerance,
-        "{value} is not within {tolerance} of {expected}"
-    );
 }

@@ -3,7 +3,9 @@ use std::ops::Deref;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
-use super::{Client, Value, text};
+use serde_json::Value;
+
+use super::{Client, text};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_banditd");
 
@@ -21,6 +23,24 @@ pub fn banditd(arguments: &str) -> Ran {
     let [stdout, stderr] =
         [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     Ran { success: output.status.success(), stdout, stderr }
+}
+
+/// The output of a script from the docs. It runs in an empty directory, with the binary under test
+/// and a server of its own.
+pub fn shell(script: &str) -> String {
+    let [data, work] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let server = Process::spawn(&mut Process::command("", data.path(), ""));
+    let folder = Path::new(BINARY).parent().unwrap().display();
+    let output = Command::new("sh")
+        .args(["-ec", &script.replace("localhost:7400", &server.url.replace("http://", ""))])
+        .current_dir(&work)
+        .env("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap()))
+        .env("BANDITD_DATA_DIR", data.path())
+        .env("BANDITD_SERVER", &server.url)
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
 }
 
 impl Ran {

@@ -1,0 +1,166 @@
+//! Giving a visitor a variant: the one that they have, or a newly drawn one.
+
+use rand::RngExt;
+use rand::rngs::SmallRng;
+
+use super::expose::count_exposure;
+use super::linking::root_of;
+use super::{
+    Assignment, AssignmentContext, AssignmentKey, AttributionState, AttributionStore,
+    ExposureState, Impression, OrderId, UnitHash,
+};
+use crate::base::{Result, Shard, limits};
+use crate::counts::{Count, Tally};
+use crate::experiment::{Candidates, Experiment, Mode, Reason, Visit};
+
+/// A choice before it is signed.
+pub struct Draw {
+    pub position: usize,
+    pub reason: Reason,
+    pub impression: Option<Impression>,
+    /// Whether making this choice counted an exposure.
+    pub counted: bool,
+}
+
+impl Draw {
+    pub fn uncounted(position: usize, reason: Reason) -> Self {
+        Self { position, reason, impression: None, counted: false }
+    }
+
+    /// Draws for a visitor who has no variant yet. `policy` picks among the candidates, and the
+    /// impression will belong to `shard`.
+    pub fn new(
+        context: AssignmentContext<'_>,
+        visit: &Visit,
+        candidates: &Candidates<'_>,
+        unit: Option<UnitHash>,
+        shard: Shard,
+        rng: &mut SmallRng,
+        policy: impl FnOnce(&Candidates<'_>, &mut SmallRng) -> usize,
+    ) -> Self {
+        let AssignmentContext { experiment, now, .. } = context;
+        let settings = &experiment.settings;
+        let mut bucket = || unit.map_or_else(|| rng.random(), |unit| unit.bucket(experiment.uid));
+        if settings.traffic_share < 1.0 && bucket() >= settings.traffic_share {
+            return Self::uncounted(candidates.fallback(), Reason::NotEnrolled);
+        }
+        let exposure_state = if visit.defer_exposure {
+            let lifetime = match unit {
+                Some(_) => settings.effective_ttl().filter(|_| settings.mode == Mode::Bandit),
+                None => Some(settings.conversion_window),
+            };
+            ExposureState::Deferred { issued: now, expires: lifetime.map(|span| now + span) }
+        } else {
+            ExposureState::Exposed(context.new_exposure())
+        };
+        let (nonce, segment) = (shard.nonce(rng.random()), visit.segment.clone());
+        Self {
+            position: policy(candidates, rng),
+            reason: Reason::Sampled,
+            impression: Some(Impression { nonce, segment, exposure_state }),
+            counted: !visit.defer_exposure,
+        }
+    }
+
+    /// The exposure to count for a new draw, unless it is deferred or not counted at all.
+    pub fn count(&self, experiment: &Experiment) -> Option<Count> {
+        let (impression, variant) =
+            (self.impression.as_ref()?, &experiment.variants[self.position]);
+        Some(impression.count(variant.number, impression.immediate_exposure()?, Tally::EXPOSURE))
+    }
+}
+
+/// Finds a unit's variant, or has `policy` draw one and stores it.
+pub fn assign(
+    store: &mut impl AttributionStore,
+    context: AssignmentContext<'_>,
+    visit: &Visit,
+    unit: UnitHash,
+    rng: &mut SmallRng,
+    policy: impl FnOnce(&Candidates<'_>, &mut SmallRng) -> usize,
+) -> Result<Draw> {
+    let experiment = context.experiment;
+    experiment.require_supported()?;
+    let (unit, _) = root_of(store, unit)?;
+    let candidates = Candidates::of(experiment, &visit.candidates)?;
+    let key = AssignmentKey::new(unit, experiment, &visit.segment);
+    let old = store.assignment(key)?;
+    if let Some(old) = &old
+        && let Some(draw) = keep(store, context, visit, &candidates, old)?
+    {
+        return Ok(draw);
+    }
+    if key.segment.is_some()
+        && old.is_none()
+        && store.assignments(unit)?.len() >= limits::SEGMENTS_PER_UNIT
+    {
+        return Ok(Draw::uncounted(candidates.fallback(), Reason::NotEnrolled));
+    }
+    let draw = Draw::new(context, visit, &candidates, Some(unit), unit.shard(), rng, policy);
+    let Some(impression) = draw.impression.clone() else { return Ok(draw) };
+    let variant = experiment.variants[draw.position].number;
+    let new = Assignment { experiment: experiment.uid, variant, impression };
+    if let Some(old) = old {
+        hand_over(store, experiment, &old, &new)?;
+    }
+    store.put_assignment(key, &new);
+    if let Some(count) = draw.count(experiment) {
+        store.count(unit.shard(), experiment.uid, count);
+    }
+    Ok(draw)
+}
+
+/// What a unit with this `assignment` gets, or `None` if it needs a new draw.
+fn keep(
+    store: &mut impl AttributionStore,
+    context: AssignmentContext<'_>,
+    visit: &Visit,
+    candidates: &Candidates<'_>,
+    assignment: &Assignment,
+) -> Result<Option<Draw>> {
+    let (experiment, Assignment { variant, impression, .. }) = (context.experiment, assignment);
+    experiment.require_known(*variant)?;
+    let mut state = match impression.exposure_state {
+        // Only the exposure matters here, and the impression holds it. That saves a read.
+        ExposureState::Exposed(_) => AttributionState::new(experiment.uid, impression),
+        ExposureState::Deferred { .. } => store.state(experiment.uid, impression)?,
+    };
+    let is_current = assignment.is_current(state.exposure, &experiment.settings, context.now);
+    let position = experiment.variants.position(*variant);
+    let Some(position) = position.filter(|&position| is_current && candidates.includes(position))
+    else {
+        // An A/B test never counts a unit for a second variant.
+        let is_counted = experiment.settings.mode == Mode::AbTest && state.exposure.is_some();
+        return Ok(is_counted.then(|| Draw::uncounted(candidates.fallback(), Reason::NotEnrolled)));
+    };
+    let counted = state.exposure.is_none()
+        && !visit.defer_exposure
+        && count_exposure(store, context, *variant, impression, &mut state)?.is_some();
+    let impression = Some(impression.clone());
+    Ok(Some(Draw { position, reason: Reason::Sticky, impression, counted }))
+}
+
+/// Replaces a unit's assignment so that no reward of the old one is lost, or counted again.
+fn hand_over(
+    store: &mut impl AttributionStore,
+    experiment: &Experiment,
+    old: &Assignment,
+    new: &Assignment,
+) -> Result<()> {
+    let mut old_state = store.state(experiment.uid, &old.impression)?;
+    let mut state = AttributionState::new(experiment.uid, &new.impression);
+    state.inherit(old_state.orders.iter().copied().filter(|&order| order != OrderId::NONE));
+    if state.exposure.is_none() {
+        let shown = old_state.exposure.map(|_| old.decision());
+        state.previous = shown.or_else(|| old_state.previous.clone());
+    }
+    if !state.orders.is_empty() || state.previous.is_some() {
+        store.put_state(&new.impression, &state)?;
+    }
+    // In an A/B test the old impression was never exposed. Exposing it now would count the unit twice.
+    if experiment.settings.mode == Mode::AbTest {
+        old_state.superseded_by = Some(new.decision());
+        store.put_state(&old.impression, &old_state)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,51 @@
+//! The decision that a unit keeps getting.
+
+use super::{Decision, Exposure, Impression, UnitHash};
+use crate::base::{Segment, Timestamp, Uid, VariantNo};
+use crate::experiment::{Experiment, Settings};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct AssignmentKey {
+    pub unit: UnitHash,
+    pub experiment: Uid,
+    /// A digest of the segment, if the experiment is `sticky_per_segment`.
+    pub segment: Option<[u8; 12]>,
+}
+
+impl AssignmentKey {
+    pub(super) fn new(unit: UnitHash, experiment: &Experiment, segment: &Segment) -> Self {
+        let digest = || {
+            let hash = blake3::hash(segment.as_bytes());
+            std::array::from_fn(|i| hash.as_bytes()[i])
+        };
+        let segment = experiment.settings.sticky_per_segment.then(digest);
+        Self { unit, experiment: experiment.uid, segment }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Assignment {
+    pub experiment: Uid,
+    pub variant: VariantNo,
+    pub impression: Impression,
+}
+
+impl Assignment {
+    pub fn decision(&self) -> Decision {
+        let impression = Some(self.impression.clone());
+        Decision { experiment: self.experiment, variant: self.variant, impression }
+    }
+
+    /// Whether the unit is still to get this variant. `exposure` is the impression's, if it has one.
+    pub(super) fn is_current(
+        &self,
+        exposure: Option<Exposure>,
+        settings: &Settings,
+        now: Timestamp,
+    ) -> bool {
+        match exposure {
+            Some(exposure) => settings.effective_ttl().is_none_or(|ttl| now < exposure.time + ttl),
+            None => self.impression.expires().is_none_or(|expires| now <= expires),
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! Counting an exposure that was deferred.
+
+use super::{AssignmentContext, AttributionState, AttributionStore, Exposure, Impression, Outcome};
+use crate::base::{Result, VariantNo};
+use crate::counts::Tally;
+
+/// Counts the impression's exposure, unless it has one or has been superseded.
+pub fn expose(
+    store: &mut impl AttributionStore,
+    context: AssignmentContext<'_>,
+    variant: VariantNo,
+    impression: &Impression,
+) -> Result<Outcome> {
+    context.experiment.require_supported()?;
+    let mut state = store.state(context.experiment.uid, impression)?;
+    if state.exposure.is_some() || state.superseded_by.is_some() {
+        return Ok(Outcome::Duplicate);
+    }
+    let exposure = count_exposure(store, context, variant, impression, &mut state)?;
+    Ok(if exposure.is_some() { Outcome::Recorded } else { Outcome::Late })
+}
+
+/// Counts the exposure of an impression that has none. Returns `None` if it is too late for that.
+pub(super) fn count_exposure(
+    store: &mut impl AttributionStore,
+    context: AssignmentContext<'_>,
+    variant: VariantNo,
+    impression: &Impression,
+    state: &mut AttributionState,
+) -> Result<Option<Exposure>> {
+    let AssignmentContext { experiment, now, .. } = context;
+    if experiment.state(now).is_finished() || impression.expires().is_some_and(|end| end < now) {
+        return Ok(None);
+    }
+    let exposure = context.new_exposure();
+    state.expose(impression, exposure);
+    store.put_state(impression, state)?;
+    let count = impression.count(variant, exposure, Tally::EXPOSURE);
+    store.count(impression.shard(), experiment.uid, count);
+    Ok(Some(exposure))
+}

@@ -1,0 +1,87 @@
+//! A choice that was made, and when its variant was shown.
+
+use crate::base::{Segment, Shard, Span, Timestamp, Uid, VariantNo};
+use crate::counts::{Count, Tally};
+
+/// How long after its window has closed a reward with an `event_time` inside it still counts.
+pub(super) const GRACE: Span = Span::hours(72);
+
+/// What a decision id holds.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Decision {
+    pub experiment: Uid,
+    pub variant: VariantNo,
+    /// `None` if the choice is never counted.
+    pub impression: Option<Impression>,
+}
+
+/// One visitor's place in an experiment. It counts for at most one exposure and one conversion.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Impression {
+    /// A random number that tells it from other impressions of the same instant.
+    pub nonce: u64,
+    pub segment: Segment,
+    pub exposure_state: ExposureState,
+}
+
+/// Whether the exposure was counted when the choice was made.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ExposureState {
+    Exposed(Exposure),
+    /// The exposure may follow until `expires`, or at any time if that is `None`.
+    Deferred {
+        issued: Timestamp,
+        expires: Option<Timestamp>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Exposure {
+    pub time: Timestamp,
+    /// The start of the period that it, and its conversion, are counted in.
+    pub period: Timestamp,
+    /// The end of the conversion window as it was set at the time.
+    pub closes: Timestamp,
+}
+
+impl Exposure {
+    /// Whether it is too late for any reward, even a backdated one.
+    pub(super) fn is_settled(self, now: Timestamp) -> bool {
+        self.closes + GRACE < now
+    }
+}
+
+impl Impression {
+    pub fn issued(&self) -> Timestamp {
+        match self.exposure_state {
+            ExposureState::Exposed(exposure) => exposure.time,
+            ExposureState::Deferred { issued, .. } => issued,
+        }
+    }
+
+    /// Its exposure, unless that was deferred.
+    pub fn immediate_exposure(&self) -> Option<Exposure> {
+        match self.exposure_state {
+            ExposureState::Exposed(exposure) => Some(exposure),
+            ExposureState::Deferred { .. } => None,
+        }
+    }
+
+    /// The last time at which it can be exposed; `None` if there is no limit.
+    pub(super) fn expires(&self) -> Option<Timestamp> {
+        match self.exposure_state {
+            ExposureState::Exposed(exposure) => Some(exposure.time),
+            ExposureState::Deferred { expires, .. } => expires,
+        }
+    }
+
+    /// The shard that holds its state and logs its counts.
+    pub fn shard(&self) -> Shard {
+        Shard::of(self.nonce)
+    }
+
+    pub fn count(&self, variant: VariantNo, exposure: Exposure, tally: Tally) -> Count {
+        let segment = self.segment.clone();
+        Count { period: exposure.period, time: exposure.time, variant, segment, tally }
+    }
+}

@@ -1,0 +1,37 @@
+//! Counting each exposure and each conversion once. Every rule for that is in this folder.
+//!
+//! A counted choice is an [`Impression`]. The caller holds it, signed, as a decision id, and a
+//! unit's [`Assignment`] holds it too. Whatever happens to it later, a deferred exposure or a
+//! reward, is recorded in its [`AttributionState`], and that record is what makes a retry harmless.
+//!
+//! Each rule is a function that reads and writes through one [`AttributionStore`] transaction.
+
+mod assign;
+mod assignment;
+mod context;
+mod conversion;
+mod expiry;
+mod expose;
+mod import;
+mod impression;
+mod linking;
+mod reward;
+mod state;
+mod store;
+#[cfg(test)]
+mod tests;
+mod unit;
+
+pub use assign::{Draw, assign};
+pub use assignment::{Assignment, AssignmentKey};
+pub use context::AssignmentContext;
+pub use conversion::{Conversion, OrderId, Outcome};
+pub use expiry::{Expiry, Owner};
+pub use expose::expose;
+pub use import::import;
+pub use impression::{Decision, Exposure, ExposureState, Impression};
+pub use linking::{assignments_of, forget, link};
+pub use reward::{Credit, credit_assignments, credit_decision, credit_unit};
+pub use state::AttributionState;
+pub use store::AttributionStore;
+pub use unit::{Link, UnitHash};

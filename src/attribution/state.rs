@@ -1,0 +1,88 @@
+//! What has happened to one impression since it was issued.
+
+use super::impression::GRACE;
+use super::{Conversion, Decision, Exposure, Impression, OrderId, Outcome};
+use crate::base::{Error, Result, Timestamp, Uid, limits};
+use crate::counts::Tally;
+use crate::experiment::Settings;
+
+/// It is first stored when something happens, so an impression that never converts has none.
+#[derive(Clone, Debug, PartialEq)]
+pub struct AttributionState {
+    pub experiment: Uid,
+    /// It is kept at least until then, whatever its conversion window; `None` is for ever.
+    pub expires: Option<Timestamp>,
+    pub exposure: Option<Exposure>,
+    /// The value counted so far; `None` before the first conversion.
+    pub value: Option<f64>,
+    /// The orders that it has counted, or that were counted for the same visitor elsewhere.
+    pub orders: Vec<OrderId>,
+    /// The decision that has taken this one's place, and gets all its rewards from now on.
+    pub superseded_by: Option<Decision>,
+    /// What the unit was shown before. Until this impression is exposed, the unit's rewards go there.
+    pub previous: Option<Decision>,
+}
+
+impl AttributionState {
+    pub fn new(experiment: Uid, impression: &Impression) -> Self {
+        let (expires, exposure) = (impression.expires(), impression.immediate_exposure());
+        let (value, orders, superseded_by, previous) = Default::default();
+        Self { experiment, expires, exposure, value, orders, superseded_by, previous }
+    }
+
+    /// Records a deferred exposure. The assignment's lifetime starts again, and so does this record's.
+    pub(super) fn expose(&mut self, impression: &Impression, exposure: Exposure) {
+        let lifetime = impression.expires().map(|expires| expires - impression.issued());
+        self.expires = lifetime.map(|lifetime| exposure.time + lifetime);
+        self.exposure = Some(exposure);
+    }
+
+    /// Takes over orders that were counted elsewhere, so that a retry of one is still a duplicate.
+    pub(super) fn inherit(&mut self, orders: impl IntoIterator<Item = OrderId>) {
+        for order in orders {
+            if !self.orders.contains(&order) {
+                self.orders.push(order);
+            }
+        }
+    }
+
+    /// Credits `conversion` to `exposure`, and returns what to add to the counts, if anything.
+    pub fn credit(
+        &mut self,
+        exposure: Exposure,
+        conversion: &Conversion,
+        settings: &Settings,
+        now: Timestamp,
+    ) -> Result<(Outcome, Option<Tally>)> {
+        let max_value = settings.goal.max_value;
+        let time = conversion.time.map_or(now, |time| time.min(now));
+        // A change of settings can shorten a visitor's window, but not lengthen it: this record
+        // is kept only for the window that applied at the exposure.
+        let closes = exposure.closes.min(exposure.time + settings.conversion_window);
+        // Without a value goal, a visitor converts once however many orders follow.
+        let is_complete = max_value.is_none() && self.value.is_some();
+        if is_complete || self.orders.contains(&conversion.order) {
+            return Ok((Outcome::Duplicate, None));
+        } else if time > closes || now > closes + GRACE {
+            return Ok((Outcome::Late, None));
+        } else if conversion.precedes(exposure.time) {
+            return Ok((Outcome::NotExposed, None));
+        } else if self.orders.len() >= limits::ORDERS_PER_EXPOSURE {
+            let limit = limits::ORDERS_PER_EXPOSURE;
+            return Err(Error::Exhausted(format!(
+                "this visitor has reached the limit of {limit} orders"
+            )));
+        }
+        self.orders.push(conversion.order);
+        let before = self.value.unwrap_or(0.0);
+        let wanted = before + max_value.and(conversion.value).unwrap_or(0.0);
+        let after = wanted.min(max_value.unwrap_or(0.0));
+        let tally = Tally {
+            exposures: 0,
+            conversions: u64::from(self.value.replace(after).is_none()),
+            value: after - before,
+            value_square: after * after - before * before,
+        };
+        Ok((if after < wanted { Outcome::Capped } else { Outcome::Recorded }, Some(tally)))
+    }
+}

@@ -1,0 +1,31 @@
+//! Units, which are visitors with an id, and the links between several ids of one visitor.
+
+use crate::base::{Shard, Timestamp, Uid};
+
+/// A keyed hash of a unit's id. The id itself is never stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct UnitHash(pub [u8; Self::BYTES]);
+
+impl UnitHash {
+    pub const BYTES: usize = 16;
+
+    /// The shard that holds its assignments and its link.
+    pub fn shard(self) -> Shard {
+        Shard::of(self.0[Self::BYTES - 1].into())
+    }
+
+    /// A fixed number from 0 to 1. The unit is enrolled if it is below the `traffic_share`, so
+    /// raising the share only ever adds units.
+    pub(super) fn bucket(self, experiment: Uid) -> f64 {
+        let hash = blake3::hash(&[&self.0[..], &experiment.0.to_le_bytes()].concat());
+        f64::from(u32::from_le_bytes(std::array::from_fn(|i| hash.as_bytes()[i]))) / 2f64.powi(32)
+    }
+}
+
+/// Among linked ids, the one with the lowest hash is the root, and holds all the assignments.
+/// A link always points to a lower hash, so no race between nodes can make a loop.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Link {
+    To(UnitHash),
+    Root { aliases: Vec<UnitHash>, since: Timestamp },
+}

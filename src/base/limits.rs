@@ -1,0 +1,23 @@
+//! The stated limits. `docs/api.md` and `docs/settings.md` list them for users.
+
+pub const REQUEST_BYTES: usize = 4 << 20;
+pub const BATCH: usize = 1_000;
+pub const BATCH_PAYLOAD_BYTES: usize = 8 << 20;
+pub const EXPERIMENTS: u64 = 100_000;
+pub const LIVE_VARIANTS: usize = 1_000;
+/// Beyond this many, the variants that were retired longest ago are forgotten.
+pub const RETIRED_VARIANTS: usize = 1_000;
+pub const ID_BYTES: usize = 128;
+pub const TEXT_BYTES: usize = 256;
+pub const USER_AGENT_BYTES: usize = 16 << 10;
+pub const DESCRIPTION_BYTES: usize = 4 << 10;
+pub const PAYLOAD_BYTES: usize = 64 << 10;
+/// Protobuf parsers stop at 100 nested messages, and each level of a payload takes three.
+pub const PAYLOAD_DEPTH: usize = 24;
+pub const SEGMENT_DEPTH: usize = 3;
+pub const SEGMENTS: usize = 1_000_000;
+/// With this many assignments, a unit gets no more in experiments that are sticky for each segment.
+pub const SEGMENTS_PER_UNIT: usize = 1_000;
+pub const ORDERS_PER_EXPOSURE: usize = 1_000;
+pub const LINKED_UNITS: usize = 100;
+pub const IMPORTED_COUNT: u64 = 1_000_000_000_000;

@@ -1,0 +1,14 @@
+//! What every other module builds on: errors, time, ids and limits.
+
+mod error;
+mod ids;
+pub mod limits;
+mod segment;
+mod shard;
+mod time;
+
+pub use error::{Error, Result, require};
+pub use ids::{Id, Uid, VariantNo, check_length};
+pub use segment::Segment;
+pub use shard::Shard;
+pub use time::{Span, Timestamp};

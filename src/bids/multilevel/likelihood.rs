@@ -1,0 +1,129 @@
+//! Each group's likelihood as a function of its log-odds, tabulated for one spread of its items.
+
+use std::collections::HashMap;
+
+use rayon::prelude::*;
+
+use super::hierarchy::Normal;
+use super::{Binomial, HERMITE_7};
+use crate::stats::quadrature::logistic;
+
+const KNOTS: usize = 56;
+const STEP: f64 = 0.3;
+/// The first knot, from the centre. Rare events reach further up than down.
+const FIRST: f64 = -7.5;
+
+type Curve = [f64; KNOTS];
+
+/// The Beta around the log-odds `centre` whose own log-odds have about this `spread`, at any rate.
+pub fn beta_around(centre: f64, spread: f64) -> (f64, f64) {
+    let shape = spread.powi(-2);
+    (shape / logistic(-centre), shape / logistic(centre))
+}
+
+/// The log of the beta-binomial likelihood, without its binomial coefficient.
+pub fn beta_binomial((alpha, beta): (f64, f64), successes: f64, trials: f64) -> f64 {
+    let rise = |from: f64, by: f64| match by {
+        0.0 => 0.0,
+        // The difference of two huge log-gammas would lose its digits.
+        _ if from > 1e7 => (from - 0.5) * (by / from).ln_1p() + by * ((from + by).ln() - 1.0),
+        _ => libm::lgamma(from + by) - libm::lgamma(from),
+    };
+    rise(alpha, successes) + rise(beta, trials - successes) - rise(alpha + beta, trials)
+}
+
+pub struct Likelihoods {
+    centre: f64,
+    /// Successes and trials. Most items share theirs with others.
+    distinct: Vec<(f64, f64)>,
+    /// Each group that has any trials, and its items as places in `distinct`.
+    pub groups: Vec<(usize, Vec<u32>)>,
+    spread: f64,
+    curves: Vec<Curve>,
+}
+
+impl Likelihoods {
+    /// Log-odds are measured from `centre`.
+    pub fn new(items: &[Binomial], nodes: usize, centre: f64) -> Self {
+        let (mut places, mut distinct, mut members) =
+            (HashMap::new(), Vec::new(), vec![Vec::new(); nodes]);
+        for item in items.iter().filter(|item| item.trials > 0.0) {
+            let place = places
+                .entry((item.successes.to_bits(), item.trials.to_bits()))
+                .or_insert_with(|| {
+                    distinct.push((item.successes, item.trials));
+                    distinct.len() as u32 - 1
+                });
+            members[item.group].push(*place);
+        }
+        let groups: Vec<_> =
+            members.into_iter().enumerate().filter(|group| !group.1.is_empty()).collect();
+        Self { centre, distinct, spread: 0.0, curves: vec![[0.0; KNOTS]; groups.len()], groups }
+    }
+
+    pub fn tabulate(&mut self, spread: f64) {
+        if std::mem::replace(&mut self.spread, spread) == spread {
+            return;
+        }
+        let priors: [_; KNOTS] =
+            std::array::from_fn(|i| beta_around(self.centre + FIRST + STEP * i as f64, spread));
+        let curve = |&(successes, trials): &(f64, f64)| {
+            let logs = priors.map(|prior| beta_binomial(prior, successes, trials));
+            // The coefficients of a cubic B-spline that follows them to fourth order.
+            std::array::from_fn(|i| match i {
+                _ if i == 0 || i == KNOTS - 1 => logs[i],
+                _ => (8.0 * logs[i] - logs[i - 1] - logs[i + 1]) / 6.0,
+            })
+        };
+        let singles: Vec<Curve> = self.distinct.par_iter().map(curve).collect();
+        self.curves.par_iter_mut().zip(&self.groups).for_each(|(sum, (_, members))| {
+            sum.fill(0.0);
+            for single in members.iter().map(|&place| &singles[place as usize]) {
+                sum.iter_mut().zip(single).for_each(|(sum, term)| *sum += term);
+            }
+        });
+    }
+
+    /// The log likelihood of the `group`th group at `x`, its slope and its second derivative.
+    /// Beyond the table it curves down, more sharply if it was still rising at the edge.
+    fn at(&self, group: usize, x: f64) -> (f64, f64, f64) {
+        let place = (x - FIRST) / STEP;
+        let inside = place.clamp(1.0, KNOTS as f64 - 2.001);
+        let (knot, u) = (inside as usize, inside.fract());
+        let [a, b, c, d] = std::array::from_fn(|i| self.curves[group][knot + i - 1]);
+        let (linear, square, cube) =
+            ((c - a) / 2.0, (a + c) / 2.0 - b, (d - a) / 6.0 + (b - c) / 2.0);
+        let value = (a + 4.0 * b + c) / 6.0 + u * (linear + u * (square + u * cube));
+        let slope = linear + u * (2.0 * square + 3.0 * u * cube);
+        let beyond = place - inside;
+        let bend = if beyond == 0.0 { 2.0 * square + 6.0 * u * cube } else { -slope.abs() };
+        let value = value + beyond * (slope + bend * beyond / 2.0);
+        (value, (slope + bend * beyond) / STEP, bend / (STEP * STEP))
+    }
+
+    /// The moments of `prior` times the likelihood, and the log of its integral. Its mode is near `start`.
+    pub fn tilt(&self, group: usize, prior: Normal, start: f64) -> (Normal, f64) {
+        let (mut mode, mut precision, mut reach) = (start, 0.0, 1.0);
+        for _ in 0..60 {
+            let (_, slope, bend) = self.at(group, mode);
+            precision = (-bend).max(0.0) + 1.0 / prior.variance;
+            let step = (slope - (mode - prior.mean) / prior.variance) / precision;
+            mode += step.clamp(-reach, reach);
+            reach *= 0.9;
+            if step * step * precision < 1e-6 {
+                break;
+            }
+        }
+        let height =
+            |x: f64| self.at(group, x).0 - (x - prior.mean).powi(2) / (2.0 * prior.variance);
+        let (top, width, mut sums) = (height(mode), precision.sqrt().recip(), [0.0; 3]);
+        for (z, weight) in HERMITE_7 {
+            let mass = weight * (height(mode + width * z) - top + z * z / 2.0).min(20.0).exp();
+            sums = [sums[0] + mass, sums[1] + mass * z, sums[2] + mass * z * z];
+        }
+        let mean = sums[1] / sums[0];
+        let variance = (sums[2] / sums[0] - mean * mean).max(0.01) / precision;
+        let log_integral = top + (sums[0] * width / prior.variance.sqrt()).ln();
+        (Normal { mean: mode + width * mean, variance }, log_integral)
+    }
+}

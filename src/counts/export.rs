@@ -1,0 +1,54 @@
+//! Reading an experiment's counts a page at a time, as rows that can be imported again.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Count, ExperimentCounts, ImportRow, Period};
+use crate::base::{Error, Result};
+use crate::experiment::Variants;
+
+/// A page of counts stays well below the 4 MiB that gRPC clients accept.
+const PAGE_BYTES: usize = 2 << 20;
+
+/// Where the next page starts.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct ExportCursor {
+    segment: usize,
+    /// The start of the row's period, and its variant's number.
+    row: (i64, u32),
+}
+
+fn row_of(count: &Count) -> (i64, u32) {
+    (count.period.0, count.variant.0)
+}
+
+/// Up to `most` rows, and where the next page starts if there is one.
+pub fn export(
+    counts: &ExperimentCounts,
+    variants: &Variants,
+    from: Option<ExportCursor>,
+    most: usize,
+) -> Result<(Vec<ImportRow>, Option<ExportCursor>)> {
+    let (mut rows, mut bytes, mut sought) = (Vec::new(), 0, from.map(|from| from.row));
+    for (segment, counts) in counts.by_segment(from.map_or(0, |from| from.segment)) {
+        let find = |sought| counts.iter().position(|count| row_of(count) == sought);
+        let start = sought.take().map_or(Some(0), find).ok_or_else(|| {
+            Error::Stale("old periods were merged during the export; start it again".into())
+        })?;
+        for count in &counts[start..] {
+            if rows.len() >= most || bytes >= PAGE_BYTES {
+                return Ok((rows, Some(ExportCursor { segment, row: row_of(count) })));
+            }
+            let Some(position) = variants.position(count.variant) else { continue };
+            let variant_id = variants[position].id.to_string();
+            bytes += variant_id.len() + count.segment.as_bytes().len() + 64;
+            let time = Some(count.period).filter(|&time| time != Period::UNDATED);
+            rows.push(ImportRow {
+                variant_id,
+                segment: count.segment.clone(),
+                time,
+                tally: count.tally,
+            });
+        }
+    }
+    Ok((rows, None))
+}

@@ -1,0 +1,43 @@
+//! Counts that were gathered elsewhere.
+
+use super::{Count, Period, Tally};
+use crate::base::{Result, Segment, Span, Timestamp, require};
+use crate::experiment::Experiment;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ImportRow {
+    pub variant_id: String,
+    pub segment: Segment,
+    pub time: Option<Timestamp>,
+    pub tally: Tally,
+}
+
+impl ImportRow {
+    /// The counts that `rows` add, oldest first, or the first row's error.
+    pub fn counts(rows: &[Self], experiment: &Experiment, now: Timestamp) -> Result<Vec<Count>> {
+        let mut counts = Vec::with_capacity(rows.len());
+        for (i, row) in rows.iter().enumerate() {
+            let count =
+                row.count(experiment, now).map_err(|e| e.within(format_args!("rows[{i}]")))?;
+            counts.extend((count.tally.exposures > 0).then_some(count));
+        }
+        counts.sort_by_key(|count| count.period);
+        Ok(counts)
+    }
+
+    pub fn count(&self, experiment: &Experiment, now: Timestamp) -> Result<Count> {
+        let variant =
+            experiment.variants[experiment.refer_to("variant_id", &self.variant_id)?].number;
+        self.tally.validate(experiment.settings.goal.max_value)?;
+        // A day's counts are often dated by a midnight in a zone ahead of ours.
+        let latest = now + Span::hours(24);
+        require(self.time.is_none_or(|time| time <= latest), "time", || "is in the future".into())?;
+        Ok(Count {
+            period: self.time.unwrap_or(Period::UNDATED),
+            time: self.time.unwrap_or(now).min(now),
+            variant,
+            segment: self.segment.clone(),
+            tally: self.tally,
+        })
+    }
+}

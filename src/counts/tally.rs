@@ -1,0 +1,69 @@
+//! Exposures, conversions and their value, added up.
+
+use crate::base::{Result, limits, require};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Tally {
+    pub exposures: u64,
+    pub conversions: u64,
+    /// The sum of each converting visitor's value, and of its square.
+    pub value: f64,
+    pub value_square: f64,
+}
+
+impl Tally {
+    pub const EXPOSURE: Self = Self::of(0, 1);
+
+    pub const fn of(conversions: u64, exposures: u64) -> Self {
+        Self { exposures, conversions, value: 0.0, value_square: 0.0 }
+    }
+
+    /// Checks that some set of visitors could have given these counts.
+    pub fn validate(self, max_value: Option<f64>) -> Result<()> {
+        let Self { exposures, conversions, value, value_square } = self;
+        require(exposures <= limits::IMPORTED_COUNT, "exposure_count", || {
+            format!("{exposures} is above the limit of 1e12")
+        })?;
+        require(conversions <= exposures, "conversion_count", || {
+            format!("{conversions} conversions are more than the {exposures} exposures")
+        })?;
+        let Some(max) = max_value else {
+            return require(value == 0.0 && value_square == 0.0, "value_sum", || {
+                "applies only to an experiment with a value goal".into()
+            });
+        };
+        // Sums that passed through a spreadsheet have lost their last digits.
+        let (count, slack) = (conversions as f64, 1.0 + 1e-4);
+        require(value >= 0.0 && value <= count * max * slack, "value_sum", || {
+            format!("{value} cannot come from {conversions} conversions worth 0 to {max} each")
+        })?;
+        let possible =
+            value * value <= value_square * count * slack && value_square <= value * max * slack;
+        require(possible && value_square >= 0.0, "value_square_sum", || {
+            format!(
+                "{value_square} cannot be the sum of the squares of {conversions} values that add up to {value}"
+            )
+        })
+    }
+
+    pub fn unconverted(self) -> u64 {
+        self.exposures.saturating_sub(self.conversions)
+    }
+}
+
+impl std::ops::AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.exposures = self.exposures.saturating_add(other.exposures);
+        self.conversions = self.conversions.saturating_add(other.conversions);
+        self.value += other.value;
+        self.value_square += other.value_square;
+    }
+}
+
+impl std::iter::Sum for Tally {
+    fn sum<I: Iterator<Item = Self>>(tallies: I) -> Self {
+        let mut sum = Self::default();
+        tallies.for_each(|tally| sum += tally);
+        sum
+    }
+}

@@ -1,0 +1,32 @@
+//! Importing counts that were gathered elsewhere.
+
+use super::definitions::{commit, current};
+use super::get;
+use crate::attribution;
+use crate::base::{Result, check_length, limits, require};
+use crate::counts::ImportRow;
+use crate::engine::Engine;
+use crate::store::schema::import_digest;
+
+/// Returns whether this import had been made already.
+pub async fn import(
+    engine: &Engine,
+    id: &str,
+    import_id: String,
+    rows: Vec<ImportRow>,
+    dry_run: bool,
+) -> Result<bool> {
+    require(!import_id.is_empty(), "import_id", || {
+        "is required, so that sending the import again adds nothing".into()
+    })?;
+    check_length("import_id", &import_id, limits::TEXT_BYTES)?;
+    let experiment = get(engine, id).await?.experiment();
+    experiment.require_supported()?;
+    let (counts, digest) =
+        (ImportRow::counts(&rows, &experiment, engine.now())?, import_digest(&rows)?);
+    commit(engine, move |transaction| {
+        current(transaction, &experiment.id, &experiment.etag())?;
+        attribution::import(transaction, experiment.uid, &import_id, digest, &counts, dry_run)
+    })
+    .await
+}

@@ -1,0 +1,177 @@
+//! Choosing variants.
+
+use std::sync::Arc;
+
+use futures_util::future::OptionFuture;
+use rand::RngExt;
+
+use super::Caller;
+use super::catch_up::with_catching_up;
+use crate::attribution::{self, AttributionStore, Decision, Draw};
+use crate::base::{Error, Result, Shard, limits};
+use crate::counts::Tally;
+use crate::engine::{Engine, ExperimentState};
+use crate::experiment::{BrowserAccess, Eligibility, Experiment, Reason, Variant, Visit};
+use crate::model::Beliefs;
+use crate::store::{Durability, Transaction};
+
+#[derive(Clone, Debug, Default)]
+pub struct ChoiceRequest {
+    pub experiment_id: String,
+    /// Empty if every call is to count.
+    pub unit_id: String,
+    pub visit: Visit,
+}
+
+#[derive(Clone, Debug)]
+pub struct Choice {
+    pub experiment: Arc<Experiment>,
+    position: usize,
+    pub decision_id: String,
+    pub reason: Reason,
+}
+
+impl Choice {
+    pub fn variant(&self) -> &Variant {
+        &self.experiment.variants[self.position]
+    }
+}
+
+/// A choice that has been started.
+struct PendingChoice<F> {
+    state: Arc<ExperimentState>,
+    beliefs: Arc<Beliefs>,
+    /// The position to serve if the store fails.
+    fallback: usize,
+    progress: ChoiceProgress<F>,
+}
+
+enum ChoiceProgress<F> {
+    Drawn(Draw),
+    /// A transaction is finding or making the unit's assignment.
+    Assigning(F),
+}
+
+/// Answers each request by itself, in order.
+pub async fn choose(
+    engine: &Engine,
+    caller: Caller,
+    requests: Vec<ChoiceRequest>,
+) -> Vec<Result<Choice>> {
+    with_catching_up(engine, requests, |requests| choose_once(engine, caller, requests)).await
+}
+
+async fn choose_once(
+    engine: &Engine,
+    caller: Caller,
+    requests: Vec<ChoiceRequest>,
+) -> Vec<Result<Choice>> {
+    let (now, mut rng) = (engine.now(), engine.rng());
+    // The choices without a unit store nothing but their counts, which go in one transaction.
+    let (shard, mut counts) = (Shard::of(rng.random()), Vec::new());
+    let mut payload_bytes = 0;
+    let start = |ChoiceRequest { experiment_id, unit_id, visit }| {
+        let state = engine.find(&experiment_id)?;
+        let beliefs = state.beliefs();
+        let experiment = &*beliefs.experiment;
+        caller.require_access(experiment, BrowserAccess::Choose)?;
+        payload_bytes += experiment.variants.largest_payload();
+        if payload_bytes > limits::BATCH_PAYLOAD_BYTES {
+            let message =
+                "the payloads of this batch could pass the limit of 8 MiB; send smaller batches";
+            return Err(Error::Exhausted(message.into()));
+        }
+        let unit =
+            (!unit_id.is_empty()).then(|| engine.catalog.load().signer.unit("unit_id", &unit_id));
+        let (fallback, progress) =
+            match (Eligibility::of(experiment, &visit, now)?, unit.transpose()?) {
+                (Eligibility::Excluded(position, reason), _) => {
+                    (position, ChoiceProgress::Drawn(Draw::uncounted(position, reason)))
+                }
+                (Eligibility::Eligible(candidates), None) => {
+                    let context = state.context(experiment, now);
+                    let draw = Draw::new(
+                        context,
+                        &visit,
+                        &candidates,
+                        None,
+                        shard,
+                        &mut rng,
+                        |candidates, rng| beliefs.draw(candidates, &visit.segment, rng),
+                    );
+                    counts.extend(draw.count(experiment).map(|count| (experiment.uid, count)));
+                    (candidates.fallback(), ChoiceProgress::Drawn(draw))
+                }
+                (Eligibility::Eligible(candidates), Some(unit)) => {
+                    let (state, mut rng) = (state.clone(), engine.rng());
+                    let assign = move |transaction: &mut Transaction<'_>| {
+                        // Read again, since by now the unit may have a variant that was added a moment ago.
+                        let beliefs = state.beliefs();
+                        let context = state.context(&beliefs.experiment, now);
+                        let draw = attribution::assign(
+                            transaction,
+                            context,
+                            &visit,
+                            unit,
+                            &mut rng,
+                            |candidates, rng| beliefs.draw(candidates, &visit.segment, rng),
+                        )?;
+                        Ok((beliefs, draw))
+                    };
+                    (
+                        candidates.fallback(),
+                        ChoiceProgress::Assigning(
+                            engine.store.transact(Durability::Written, assign),
+                        ),
+                    )
+                }
+            };
+        Ok(PendingChoice { state, beliefs, fallback, progress })
+    };
+    let started: Vec<Result<_>> = requests.into_iter().map(start).collect();
+    let logged = (!counts.is_empty()).then(|| {
+        engine.store.transact(Durability::Written, move |transaction| {
+            counts.iter().for_each(|(uid, count)| transaction.count(shard, *uid, count.clone()));
+            Ok(())
+        })
+    });
+    let logged = OptionFuture::from(logged).await.unwrap_or(Ok(()));
+
+    let mut choices = Vec::with_capacity(started.len());
+    for pending in started {
+        choices.push(match pending {
+            Ok(pending) => finish(engine, pending, &logged).await,
+            Err(refusal) => Err(refusal),
+        });
+    }
+    choices
+}
+
+/// `logged` says whether the counts of the choices without a unit were stored.
+async fn finish(
+    engine: &Engine,
+    pending: PendingChoice<impl Future<Output = Result<(Arc<Beliefs>, Draw)>>>,
+    logged: &Result<()>,
+) -> Result<Choice> {
+    let PendingChoice { state, mut beliefs, fallback, progress } = pending;
+    let stored = match progress {
+        ChoiceProgress::Drawn(draw) if draw.counted => logged.clone().map(|()| draw),
+        ChoiceProgress::Drawn(draw) => Ok(draw),
+        ChoiceProgress::Assigning(assigned) => assigned.await.map(|(used, draw)| {
+            beliefs = used;
+            draw
+        }),
+    };
+    let Draw { position, reason, impression, counted } = match stored {
+        Err(Error::Unavailable(_)) => Draw::uncounted(fallback, Reason::Degraded),
+        other => other?,
+    };
+    let experiment = beliefs.experiment.clone();
+    let variant = experiment.variants[position].number;
+    if counted {
+        state.local.note_served(variant, Tally::EXPOSURE);
+    }
+    let decision = Decision { experiment: experiment.uid, variant, impression };
+    let decision_id = engine.catalog.load().signer.sign(&decision);
+    Ok(Choice { experiment, position, decision_id, reason })
+}

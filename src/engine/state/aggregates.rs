@@ -1,0 +1,165 @@
+//! One experiment's counts, and when each thing that is derived from them is due again.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::debounced_job::DebouncedJob;
+use super::fit_schedule::FitSchedule;
+use crate::base::{Span, Timestamp};
+use crate::counts::{Count, ExperimentCounts, Tally};
+use crate::experiment::Experiment;
+use crate::model::{Beliefs, FitInput, SegmentModel};
+use crate::report::Summary;
+use crate::store::Offsets;
+
+/// How often the log is read: half of the 100 ms that beliefs may be behind the last reward.
+pub const FOLLOW_EVERY: Duration = Duration::from_millis(50);
+
+/// A few exposures without a conversion say so little that they can wait this long for a refit.
+const LONGEST_REFIT_DELAY: Span = Span::seconds(30);
+
+/// `wait`, less the time that passes between two reads of the log anyway.
+fn extra_delay(wait: Duration) -> Span {
+    wait.saturating_sub(FOLLOW_EVERY).into()
+}
+
+#[derive(Debug)]
+pub struct Aggregates {
+    pub experiment: Arc<Experiment>,
+    pub counts: ExperimentCounts,
+    /// `counts` hold what the log has up to here.
+    pub offsets: Offsets,
+    /// Grows with every change.
+    pub version: u64,
+    /// The version that the last checkpoint holds.
+    pub saved_version: u64,
+    pub total: Tally,
+    total_at_refit: Tally,
+    /// Renews the beliefs that choices are drawn from.
+    pub refit: DebouncedJob,
+    refit_cost: Duration,
+    pub segment_fits: FitSchedule,
+    /// Concludes or ends the experiment if it is time to.
+    pub review: DebouncedJob,
+    /// When the follower will next look at these jobs.
+    pub timer: Option<Timestamp>,
+    /// The last summary, and until when it is valid.
+    pub summary: Option<(Arc<Summary>, Timestamp)>,
+}
+
+impl Aggregates {
+    pub fn new(experiment: Arc<Experiment>, counts: ExperimentCounts, offsets: Offsets) -> Self {
+        Self {
+            total: counts.timeline.total(),
+            experiment,
+            counts,
+            offsets,
+            version: 0,
+            saved_version: 0,
+            total_at_refit: Tally::default(),
+            refit: DebouncedJob::default(),
+            refit_cost: Duration::ZERO,
+            segment_fits: FitSchedule::default(),
+            review: DebouncedJob::default(),
+            timer: None,
+            summary: None,
+        }
+    }
+
+    pub fn define(&mut self, experiment: Arc<Experiment>, now: Timestamp) {
+        self.counts.forget_all_but(&experiment);
+        self.total = self.counts.timeline.total();
+        self.experiment = experiment;
+        self.changed();
+        if self.counts.segments.is_some() {
+            self.segment_fits.redefined(now);
+        }
+        self.request_review(now);
+    }
+
+    pub fn add<'a>(&mut self, counts: impl Iterator<Item = &'a Count>, now: Timestamp) {
+        // A reward can still come for a variant that has been forgotten.
+        let is_known = |count: &&Count| self.experiment.variants.position(count.variant).is_some();
+        let counts: Vec<&Count> = counts.filter(is_known).collect();
+        self.counts.add_all(&counts);
+        self.total += counts.iter().map(|count| count.tally).sum();
+        self.changed();
+        let (total, before) = (self.total, self.total_at_refit);
+        let is_rewarded = (total.conversions, total.value) != (before.conversions, before.value);
+        let many = (total.exposures / 50).clamp(20, 1_000);
+        self.refit.request(match (is_rewarded, total.exposures >= before.exposures + many) {
+            (true, _) => now,
+            (false, true) => now + extra_delay(self.refit_cost * 100),
+            (false, false) => now + LONGEST_REFIT_DELAY,
+        });
+        if self.counts.segments.is_some() {
+            self.segment_fits.counted(now);
+        }
+        self.request_review(now);
+    }
+
+    fn changed(&mut self) {
+        self.version += 1;
+        self.summary = None;
+    }
+
+    fn request_review(&mut self, now: Timestamp) {
+        let is_due = self.experiment.review(now).is_some();
+        self.review.request(if is_due {
+            Some(now)
+        } else {
+            self.experiment.next_review(None, now)
+        });
+    }
+
+    pub fn next_closing(&self, now: Timestamp) -> Option<Timestamp> {
+        self.counts.timeline.next_closing(self.experiment.settings.conversion_window, now)
+    }
+
+    /// When a `half_life` will have faded the counts enough to call for a refit.
+    fn next_fading(&self, now: Timestamp) -> Option<Timestamp> {
+        let half_life = self.experiment.settings.half_life?;
+        let periods = &self.counts.timeline.periods;
+        let is_left = periods.iter().any(|period| period.freshness(Some(half_life), now) > 0.0);
+        is_left.then(|| now + Span((half_life.0 / 20).max(50)))
+    }
+
+    /// When a result that is computed now will be out of date, even if no count changes.
+    pub fn valid_until(&self, now: Timestamp) -> Option<Timestamp> {
+        let end = self.experiment.settings.end_time.filter(|&end| end > now);
+        [self.next_closing(now), self.next_fading(now), end].into_iter().flatten().min()
+    }
+
+    /// Does the refit.
+    pub fn beliefs(&mut self, now: Timestamp) -> Beliefs {
+        let began = Instant::now();
+        if let Some(segments) = &mut self.counts.segments {
+            let changed = segments.take_changed();
+            self.segment_fits.refresh(&self.experiment, &self.counts, &changed);
+        }
+        let (experiment, models) = (self.experiment.clone(), self.segment_fits.models.clone());
+        let beliefs = Beliefs::new(experiment, &self.counts.timeline, models, now);
+        self.total_at_refit = self.total;
+        self.refit.request(self.next_fading(now));
+        self.refit_cost = began.elapsed();
+        self.refit.finish(now + extra_delay(self.refit_cost * 10));
+        beliefs
+    }
+
+    /// The segments to fit now, if any. The result goes to [`Self::finish_fit`].
+    pub fn begin_fit(&mut self, now: Timestamp) -> Option<FitInput> {
+        let until = self.valid_until(now);
+        self.segment_fits.begin(&self.experiment, &mut self.counts, until, now)
+    }
+
+    pub fn finish_fit(&mut self, model: SegmentModel, cost: Duration, now: Timestamp) {
+        self.segment_fits.finish(model, &self.experiment, &self.counts, cost, now);
+        self.summary = None;
+        self.request_review(now);
+    }
+
+    pub fn next_due(&self) -> Option<Timestamp> {
+        let jobs = [&self.refit, &self.segment_fits.job, &self.review];
+        jobs.into_iter().filter_map(DebouncedJob::due).min()
+    }
+}

@@ -1,0 +1,200 @@
+//! An experiment in memory. Choices read its beliefs without a lock, and never wait for its counts.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use arc_swap::ArcSwap;
+use parking_lot::{Mutex, MutexGuard};
+
+use super::aggregates::Aggregates;
+use super::node_local::NodeLocal;
+use crate::attribution::AssignmentContext;
+use crate::base::{Result, Segment, Timestamp, Uid};
+use crate::counts::{self, ExportCursor, ImportRow, Tally};
+use crate::experiment::Experiment;
+use crate::model::{Beliefs, FitInput};
+use crate::report::{self, Analysis, SegmentOrder, SegmentSummary, Summary, Verdict};
+use crate::store::schema::Checkpoint;
+
+/// A report waits for a fit of the segments if it takes less than this.
+const QUICK_FIT: Duration = Duration::from_millis(100);
+
+/// Methods that analyse or fit take time, so call them through `Engine::compute`.
+#[derive(Debug)]
+pub struct ExperimentState {
+    pub uid: Uid,
+    beliefs: ArcSwap<Beliefs>,
+    pub local: NodeLocal,
+    pub(in crate::engine) aggregates: Mutex<Aggregates>,
+    /// Held while its segments are being fitted.
+    fitting: Mutex<()>,
+}
+
+impl ExperimentState {
+    pub(super) fn new(
+        experiment: Experiment,
+        checkpoint: Checkpoint,
+        local: NodeLocal,
+        now: Timestamp,
+    ) -> Self {
+        let (uid, experiment) = (experiment.uid, Arc::new(experiment));
+        let mut aggregates =
+            Aggregates::new(experiment.clone(), checkpoint.counts, checkpoint.offsets);
+        aggregates.define(experiment, now);
+        aggregates.saved_version = aggregates.version;
+        let beliefs = ArcSwap::from_pointee(aggregates.beliefs(now));
+        Self { uid, beliefs, local, aggregates: Mutex::new(aggregates), fitting: Mutex::default() }
+    }
+
+    pub fn beliefs(&self) -> Arc<Beliefs> {
+        self.beliefs.load_full()
+    }
+
+    pub fn experiment(&self) -> Arc<Experiment> {
+        self.beliefs.load().experiment.clone()
+    }
+
+    /// What the rules of attribution need, given a copy of this experiment's definition.
+    pub fn context<'a>(
+        &'a self,
+        experiment: &'a Experiment,
+        now: Timestamp,
+    ) -> AssignmentContext<'a> {
+        AssignmentContext { experiment, periods: &self.local.periods, now }
+    }
+
+    /// Refits, and has choices drawn from the result.
+    pub(in crate::engine) fn publish(&self, aggregates: &mut Aggregates, now: Timestamp) {
+        self.beliefs.store(Arc::new(aggregates.beliefs(now)));
+    }
+
+    pub(super) fn define(&self, experiment: Experiment, now: Timestamp) {
+        self.local.forget_all_but(&experiment.variants);
+        let aggregates = &mut self.aggregates.lock();
+        aggregates.define(Arc::new(experiment), now);
+        self.publish(aggregates, now);
+    }
+
+    pub fn total(&self) -> Tally {
+        self.aggregates.lock().total
+    }
+
+    pub fn has_unsaved_counts(&self) -> bool {
+        let aggregates = self.aggregates.lock();
+        aggregates.version != aggregates.saved_version
+    }
+
+    /// Its encoded checkpoint, and the version of the counts that it holds.
+    pub fn checkpoint(&self) -> (Vec<u8>, u64) {
+        let aggregates = self.aggregates.lock();
+        (Checkpoint::encode_borrowed(&aggregates.offsets, &aggregates.counts), aggregates.version)
+    }
+
+    /// Fits the segments that are due, or with `hurry` all that are out of date. Counting goes on meanwhile.
+    pub fn fit_segments(&self, hurry: bool, now: Timestamp) {
+        let (_fitting, began) = (self.fitting.lock(), Instant::now());
+        let input = {
+            let mut aggregates = self.aggregates.lock();
+            if hurry {
+                aggregates.segment_fits.hurry(now);
+            }
+            aggregates.begin_fit(now)
+        };
+        if let Some(model) = input.map(FitInput::fit) {
+            let aggregates = &mut self.aggregates.lock();
+            aggregates.finish_fit(model, began.elapsed(), now);
+            self.publish(aggregates, now);
+        }
+        if began.elapsed() > QUICK_FIT {
+            // A large fit needs more memory than its result does, and the allocator would keep it.
+            mimalloc::collect(true);
+        }
+    }
+
+    /// Locks the aggregates, after bringing the fit of the segments up to date if that is quick.
+    fn lock_fitted(&self, now: Timestamp) -> MutexGuard<'_, Aggregates> {
+        let mut aggregates = self.aggregates.lock();
+        if aggregates.counts.segments.is_some() && aggregates.segment_fits.cost < QUICK_FIT {
+            MutexGuard::unlocked(&mut aggregates, || self.fit_segments(true, now));
+        }
+        aggregates
+    }
+
+    pub fn analyse<T>(
+        &self,
+        segment: &Segment,
+        now: Timestamp,
+        read: impl FnOnce(&Analysis<'_>) -> T,
+    ) -> Result<T> {
+        let aggregates = self.lock_fitted(now);
+        let (experiment, models) =
+            (aggregates.experiment.clone(), aggregates.segment_fits.models.as_ref());
+        let analysis = Analysis::of(&experiment, &aggregates.counts, models, segment, now)?;
+        drop(aggregates);
+        Ok(read(&analysis))
+    }
+
+    /// It is computed again only if something has changed since the last call.
+    pub fn summary(&self, now: Timestamp) -> Result<Arc<Summary>> {
+        let (version, until) = {
+            let aggregates = self.aggregates.lock();
+            if let Some((summary, _)) =
+                aggregates.summary.as_ref().filter(|(_, until)| now < *until)
+            {
+                return Ok(summary.clone());
+            }
+            (aggregates.version, aggregates.valid_until(now).unwrap_or(Timestamp(i64::MAX)))
+        };
+        let summary = Arc::new(self.analyse(&Segment::default(), now, Summary::of)?);
+        let mut aggregates = self.aggregates.lock();
+        if aggregates.version == version {
+            aggregates.summary = Some((summary.clone(), until));
+        }
+        Ok(summary)
+    }
+
+    /// The verdict as it stood at `end`, whenever it is asked for.
+    pub fn final_verdict(&self, end: Timestamp) -> Result<Verdict> {
+        let input = {
+            let aggregates = self.aggregates.lock();
+            FitInput::take(&aggregates.experiment, &aggregates.counts, end)
+        };
+        let (models, aggregates) = (input.map(|input| input.fit().into()), self.aggregates.lock());
+        let Aggregates { experiment, counts, .. } = &*aggregates;
+        Ok(Verdict::of(&Analysis::of(
+            experiment,
+            counts,
+            models.as_ref(),
+            &Segment::default(),
+            end,
+        )?))
+    }
+
+    /// The segments below `top` that have the given `ranks` in `order`.
+    pub fn segments(
+        &self,
+        top: &Segment,
+        order: SegmentOrder,
+        ranks: Range<usize>,
+        now: Timestamp,
+    ) -> Result<Vec<SegmentSummary>> {
+        let Aggregates { experiment, counts, segment_fits, .. } = &*self.lock_fitted(now);
+        experiment.require_supported()?;
+        let fitted = counts.segments.as_ref().zip(segment_fits.models.as_ref());
+        Ok(fitted.map_or_else(Vec::new, |(segments, models)| {
+            report::list_segments(experiment, segments, models, top, order, ranks)
+        }))
+    }
+
+    /// Up to `most` rows that would import as its counts, and where the next page starts.
+    pub fn export(
+        &self,
+        from: Option<ExportCursor>,
+        most: usize,
+    ) -> Result<(Vec<ImportRow>, Option<ExportCursor>)> {
+        let Aggregates { experiment, counts, .. } = &*self.aggregates.lock();
+        experiment.require_supported()?;
+        counts::export(counts, &experiment.variants, from, most)
+    }
+}

@@ -1,0 +1,14 @@
+//! The experiments in memory. All of it can be rebuilt from the store.
+
+mod aggregates;
+mod catalog;
+mod debounced_job;
+mod experiment_state;
+mod fit_schedule;
+mod node_local;
+mod signer;
+
+pub use aggregates::FOLLOW_EVERY;
+pub use catalog::{Catalog, no_such_experiment};
+pub use experiment_state::ExperimentState;
+pub use signer::Signer;

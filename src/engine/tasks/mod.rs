@@ -1,0 +1,8 @@
+//! What runs in the background: following the log, writing checkpoints and sweeping.
+
+pub(super) mod checkpoint;
+mod follower;
+mod startup;
+pub(super) mod sweep;
+
+pub use startup::start;

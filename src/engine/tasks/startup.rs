@@ -1,0 +1,49 @@
+//! Starting an engine and its tasks.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+
+use super::checkpoint::CheckpointSchedule;
+use super::follower::Follower;
+use super::sweep;
+use crate::base::Result;
+use crate::engine::state::Catalog;
+use crate::engine::{Clock, Engine, admin};
+use crate::store::Store;
+
+const MAINTENANCE_EVERY: Duration = Duration::from_secs(5);
+
+/// Loads every experiment, and keeps them up to date until [`Engine::close`].
+pub async fn start(store: Arc<dyn Store>, clock: Clock, seed: u64) -> Result<Arc<Engine>> {
+    let (sender, commands) = mpsc::unbounded_channel();
+    let (catalog, offsets) = Catalog::load(&*store, &clock, None).await?;
+    let engine = Arc::new(Engine::new(store, clock, seed, catalog, sender)?);
+    engine.spawn(Follower::new(engine.clone(), offsets).run(commands));
+    engine.spawn(maintain(engine.clone()));
+    // An end that passed while no node was up takes effect before the first visitor comes.
+    for state in engine.catalog().all() {
+        if state.experiment().review(engine.now()).is_some_and(|review| review.last) {
+            // The follower tries again if this fails.
+            let _ = admin::review(&engine, &state).await;
+        }
+    }
+    Ok(engine)
+}
+
+async fn maintain(engine: Arc<Engine>) {
+    let mut checkpoints = CheckpointSchedule::new(engine.now());
+    loop {
+        tokio::time::sleep(MAINTENANCE_EVERY).await;
+        if engine.store.health().failing {
+            continue;
+        }
+        if let Err(error) = checkpoints.run_if_due(&engine).await {
+            tracing::warn!("a checkpoint was put off: {error}");
+        }
+        if let Ok(Some(lease)) = sweep::take_turn(&engine).await {
+            engine.spawn(sweep::sweep_and_reschedule(engine.clone(), lease));
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Deleting the records that have expired, and those of deleted experiments.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::TryStreamExt;
+use futures_util::future::try_join_all;
+
+use crate::attribution::{Assignment, AttributionState, Expiry, Link};
+use crate::base::{Result, Span, Timestamp};
+use crate::engine::{Engine, admin};
+use crate::store::Durability::Written;
+use crate::store::Transaction;
+use crate::store::schema::{Collection, Key, Record, keys};
+
+const SWEPT: &[Collection] = &[
+    Collection::Checkpoints,
+    Collection::Imports,
+    Collection::Assignments,
+    Collection::AttributionStates,
+    Collection::Links,
+];
+const EVERY: Span = Span::hours(1);
+/// How often a running sweep puts the next one off.
+const RESCHEDULE_EVERY: Duration = Duration::from_secs(60);
+/// Choices queue behind no more deletions than this.
+const AT_ONCE: usize = 64;
+
+/// If a sweep is due and no other node has taken it, puts the next one off and returns its time.
+pub async fn take_turn(engine: &Engine) -> Result<Option<Timestamp>> {
+    let (now, due) = (engine.now(), engine.store.get(&keys::next_sweep()).await?);
+    if due.is_some_and(|due| now < due) {
+        return Ok(None);
+    }
+    reschedule(engine, due, now + EVERY).await
+}
+
+/// Moves the next sweep to `to` and returns that, unless it is no longer at `from`.
+async fn reschedule(
+    engine: &Engine,
+    from: Option<Timestamp>,
+    to: Timestamp,
+) -> Result<Option<Timestamp>> {
+    let swap = engine.store.transact(Written, move |transaction| {
+        let is_unchanged = transaction.get(&keys::next_sweep())? == from;
+        is_unchanged.then(|| transaction.put(keys::next_sweep(), &to).map(|()| to)).transpose()
+    });
+    swap.await
+}
+
+/// Sweeps, and puts the next sweep off so far that sweeping takes at most a twentieth of the time.
+pub async fn sweep_and_reschedule(engine: Arc<Engine>, mut next: Timestamp) {
+    let (began, mut sweep) = (engine.now(), std::pin::pin!(sweep(&engine)));
+    let swept = loop {
+        let swept = tokio::time::timeout(RESCHEDULE_EVERY, &mut sweep).await.ok();
+        let later = engine.now() + EVERY.max(Span((engine.now() - began).0 * 20));
+        next = reschedule(&engine, Some(next), later).await.ok().flatten().unwrap_or(next);
+        if let Some(swept) = swept {
+            break swept;
+        }
+    };
+    match swept {
+        Ok(deleted) => tracing::debug!("swept {deleted} records away"),
+        Err(error) => tracing::warn!("a sweep was cut short: {error}"),
+    }
+}
+
+/// Returns how many records it deleted.
+pub async fn sweep(engine: &Engine) -> Result<usize> {
+    let (mut pages, mut seen, mut deleted, mut unreadable) = (engine.store.scan(SWEPT), 0, 0, 0);
+    while let Some(records) = pages.try_next().await? {
+        if records.is_empty() {
+            continue;
+        }
+        // Both come after the page was read. A record's experiment is then missing from the
+        // catalog only if it has been deleted, and not because it is new or being restored.
+        admin::require_no_restore(engine).await?;
+        let (catalog, _) = engine.sync().await?;
+        let owner = Box::new(move |uid| catalog.owner(uid));
+        let expiry = Arc::new(Expiry { owner, now: engine.now() });
+        seen += records.len();
+        let mut keys = Vec::new();
+        for (key, bytes) in records {
+            match may_expire(&expiry, &key, &bytes) {
+                Ok(may) => keys.extend(may.then_some(key)),
+                Err(_) => unreadable += 1,
+            }
+        }
+        for keys in keys.chunks(AT_ONCE) {
+            let start = |key: &Key| {
+                let (expiry, key) = (expiry.clone(), key.clone());
+                engine
+                    .store
+                    .transact(Written, move |transaction| expire(transaction, &expiry, &key))
+            };
+            deleted += try_join_all(keys.iter().map(start)).await?.iter().filter(|&&d| d).count();
+        }
+    }
+    drop(pages);
+    if unreadable > 0 {
+        tracing::warn!("a sweep has kept {unreadable} records that this node cannot read");
+    }
+    if deleted > seen / 4 {
+        engine.store.reclaim().await?;
+    }
+    Ok(deleted)
+}
+
+/// Whether a record may have expired, judged without reading any other.
+fn may_expire(expiry: &Expiry, key: &Key, bytes: &[u8]) -> Result<bool> {
+    Ok(match key.collection {
+        Collection::Assignments => expiry.may_assignment_expire(&Assignment::decode(bytes)?),
+        Collection::AttributionStates => {
+            expiry.has_state_expired(&AttributionState::decode(bytes)?)
+        }
+        Collection::Links => expiry.may_link_expire(&Link::decode(bytes)?),
+        _ => key.uid().is_some_and(|uid| expiry.is_deleted(uid)),
+    })
+}
+
+/// Deletes the record if it has expired as it stands now, and returns whether it did.
+fn expire(transaction: &mut Transaction<'_>, expiry: &Expiry, key: &Key) -> Result<bool> {
+    match (key.collection, key.assignment(), key.unit()) {
+        (Collection::Assignments, Some(key), _) => expiry.expire_assignment(transaction, key),
+        (Collection::Links, _, Some(root)) => expiry.expire_links(transaction, root),
+        _ => {
+            let Some(bytes) = transaction.get_bytes(key)? else { return Ok(false) };
+            let has_expired = may_expire(expiry, key, &bytes)?;
+            if has_expired {
+                transaction.delete(key.clone());
+            }
+            Ok(has_expired)
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! Whether a visit takes part in an experiment, and which variants it may be shown.
+
+use std::borrow::Cow;
+
+use super::{Experiment, LifecycleState};
+use crate::base::{Error, Result, Segment, Timestamp, limits, require};
+
+/// What a caller says about a visit.
+#[derive(Clone, Debug, Default)]
+pub struct Visit {
+    pub segment: Segment,
+    /// The variants that can be shown here; all of them if empty.
+    pub candidates: Vec<String>,
+    pub force: Option<String>,
+    pub defer_exposure: bool,
+    pub is_bot: bool,
+}
+
+/// Why a visit got its variant. `decision_service.proto` explains each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    Sampled,
+    Sticky,
+    Forced,
+    NotEnrolled,
+    Bot,
+    NotRunning,
+    Concluded,
+    Degraded,
+}
+
+/// The positions of the live variants that a visit may be shown, ascending and never empty.
+#[derive(Clone, Debug)]
+pub struct Candidates<'a>(Cow<'a, [usize]>);
+
+impl<'a> Candidates<'a> {
+    /// The live variants among `ids`, or all live variants if `ids` is empty.
+    pub fn of(experiment: &'a Experiment, ids: &[String]) -> Result<Self> {
+        if ids.is_empty() {
+            return Ok(Self(experiment.variants.live().into()));
+        }
+        let most = limits::LIVE_VARIANTS + limits::RETIRED_VARIANTS;
+        require(ids.len() <= most, "candidates", || format!("the limit is {most} of them"))?;
+        let positions = ids.iter().map(|id| experiment.refer_to("candidates", id));
+        let mut positions = positions.collect::<Result<Vec<usize>>>()?;
+        positions.retain(|&position| experiment.variants[position].is_live());
+        positions.sort_unstable();
+        positions.dedup();
+        if positions.is_empty() {
+            return Err(Error::invalid(
+                "candidates",
+                "all of them are retired; name a live variant",
+            ));
+        }
+        Ok(Self(positions.into()))
+    }
+
+    pub fn positions(&self) -> &[usize] {
+        &self.0
+    }
+
+    /// What an uncounted visit is shown: the control, or else the first candidate.
+    pub fn fallback(&self) -> usize {
+        self.0[0]
+    }
+
+    pub fn includes(&self, position: usize) -> bool {
+        self.0.binary_search(&position).is_ok()
+    }
+}
+
+pub enum Eligibility<'a> {
+    /// The visit gets the variant at this position, and is not counted.
+    Excluded(usize, Reason),
+    Eligible(Candidates<'a>),
+}
+
+impl<'a> Eligibility<'a> {
+    pub fn of(experiment: &'a Experiment, visit: &Visit, now: Timestamp) -> Result<Self> {
+        let candidates = Candidates::of(experiment, &visit.candidates)?;
+        if let Some(id) = &visit.force {
+            let position = experiment.refer_to("force_variant_id", id)?;
+            let live = experiment.variants[position].is_live();
+            require(live, "force_variant_id", || format!("variant \"{id}\" is retired"))?;
+            return Ok(Self::Excluded(position, Reason::Forced));
+        }
+        let fallback = candidates.fallback();
+        Ok(match experiment.state(now) {
+            LifecycleState::Concluded => {
+                let winner =
+                    experiment.winner().and_then(|v| experiment.variants.position(v.number));
+                let winner = winner.filter(|&winner| candidates.includes(winner));
+                Self::Excluded(winner.unwrap_or(fallback), Reason::Concluded)
+            }
+            LifecycleState::Running if visit.is_bot => Self::Excluded(fallback, Reason::Bot),
+            LifecycleState::Running if experiment.has_unknown_settings => {
+                Self::Excluded(fallback, Reason::Degraded)
+            }
+            LifecycleState::Running => Self::Eligible(candidates),
+            _ => Self::Excluded(fallback, Reason::NotRunning),
+        })
+    }
+}

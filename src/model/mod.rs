@@ -1,0 +1,18 @@
+//! Counts in, posteriors out, and the policy that draws from them.
+
+mod current_models;
+mod data_window;
+mod fit_input;
+mod metric_fit;
+mod policy;
+mod posterior;
+mod segment_model;
+mod tree_layout;
+
+pub use current_models::CurrentModels;
+pub use data_window::DataWindow;
+pub use fit_input::FitInput;
+pub use metric_fit::MetricFit;
+pub use policy::Beliefs;
+pub use posterior::Posterior;
+pub use segment_model::SegmentModel;

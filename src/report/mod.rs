@@ -1,0 +1,23 @@
+//! What people are told about an experiment: its variants, its verdict, its regret and its segments.
+
+mod analysis;
+mod compare;
+mod full;
+mod regret;
+mod sample_ratio;
+mod segments;
+mod snapshot;
+mod summary;
+mod traffic;
+mod variants;
+mod verdict;
+
+pub use analysis::Analysis;
+pub use compare::{Comparison, Counts, compare};
+pub use full::Report;
+pub use regret::{Regret, log_spaced};
+pub use segments::{SegmentOrder, SegmentSummary, list_segments};
+pub use snapshot::Snapshot;
+pub use summary::Summary;
+pub use variants::VariantReport;
+pub use verdict::{Verdict, VerdictState};

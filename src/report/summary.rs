@@ -1,0 +1,43 @@
+//! The part of a report that is cheap enough to compute for every experiment on each scrape.
+
+use super::{Analysis, Regret, Verdict};
+use crate::base::{Id, VariantNo};
+
+#[derive(Clone, Debug)]
+pub struct Summary {
+    /// For the live variants, in order.
+    pub variants: Vec<VariantSummary>,
+    pub regret: f64,
+    pub verdict: Verdict,
+    pub exposures: u64,
+    pub conversions: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct VariantSummary {
+    pub id: Id,
+    pub number: VariantNo,
+    pub win_probability: f64,
+    pub expected_loss: f64,
+}
+
+impl Summary {
+    pub fn of(analysis: &Analysis<'_>) -> Self {
+        let (contest, variants) = (analysis.contest(), &analysis.experiment.variants);
+        let (scale, total) =
+            (analysis.delay_correction() * analysis.goal_scale(), analysis.timeline.total());
+        let summary = |(index, &position): (usize, &usize)| VariantSummary {
+            id: variants[position].id.clone(),
+            number: variants[position].number,
+            win_probability: contest.win_probability[index],
+            expected_loss: contest.expected_loss[index] * scale,
+        };
+        Self {
+            variants: variants.live().iter().enumerate().map(summary).collect(),
+            regret: Regret::expected(analysis),
+            verdict: Verdict::of(analysis),
+            exposures: total.exposures,
+            conversions: total.conversions,
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! What one segment was shown, in the form that regret is computed from.
+
+use rustc_hash::FxHashMap;
+
+use crate::base::VariantNo;
+use crate::counts::Timeline;
+use crate::experiment::Experiment;
+use crate::model::Posterior;
+use crate::stats::Beta;
+use crate::stats::regret::Epoch;
+
+/// The traffic of one segment, with the beliefs to judge it by.
+#[derive(Clone)]
+pub(super) struct Traffic {
+    pub beliefs: Vec<Beta>,
+    /// The period of each epoch.
+    pub periods: Vec<usize>,
+    pub epochs: Vec<Epoch>,
+    /// How many segments it stands for.
+    pub weight: f64,
+}
+
+impl Traffic {
+    /// `frame` gives the order of `beliefs` and the time effects of the periods.
+    pub fn new(
+        experiment: &Experiment,
+        timeline: &Timeline,
+        frame: &Posterior,
+        beliefs: &[Beta],
+        weight: f64,
+    ) -> Self {
+        let variants: Vec<_> = frame.positions.iter().map(|&k| &experiment.variants[k]).collect();
+        let columns: FxHashMap<VariantNo, usize> =
+            variants.iter().map(|v| v.number).zip(0..).collect();
+        let (mut periods, mut epochs) = (Vec::new(), Vec::new());
+        for (index, period) in timeline.periods.iter().enumerate() {
+            let shown: Vec<(usize, f64)> = (period.tallies.iter())
+                .filter_map(|(number, tally)| {
+                    Some((
+                        *columns.get(number)?,
+                        frame.time_effects[index] * tally.exposures as f64,
+                    ))
+                })
+                .collect();
+            if shown.is_empty() {
+                continue;
+            }
+            let live =
+                (0..variants.len()).filter(|&k| variants[k].was_live_at(period.last_exposure));
+            let mut available: Vec<usize> = live.chain(shown.iter().map(|shown| shown.0)).collect();
+            available.sort_unstable();
+            available.dedup();
+            periods.push(index);
+            epochs.push(Epoch { available, shown });
+        }
+        Self { beliefs: beliefs.to_vec(), periods, epochs, weight }
+    }
+}

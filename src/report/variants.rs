@@ -1,0 +1,102 @@
+//! A report's table of variants.
+
+use super::Analysis;
+use crate::base::Id;
+use crate::counts::Tally;
+use crate::model::{DataWindow, Posterior};
+use crate::stats::{Beta, Cdf};
+
+/// What is known of one variant.
+#[derive(Clone, Debug, PartialEq)]
+pub struct VariantReport {
+    /// The variant's name.
+    pub id: Id,
+    /// Whether it is no longer shown.
+    pub retired: bool,
+    /// How often it was shown.
+    pub exposure_count: u64,
+    /// How many of those exposures converted.
+    pub conversion_count: u64,
+    /// How many of the others still may.
+    pub pending_count: u64,
+    /// The belief in its conversion rate that choices are drawn from.
+    pub posterior: Beta,
+    /// Its expected conversion rate.
+    pub rate: f64,
+    /// The central 95% interval of that rate.
+    pub rate_interval: (f64, f64),
+    /// The probability that it is the best live variant.
+    pub win_probability: f64,
+    /// What showing it to everyone is expected to lose for each exposure, against the best.
+    pub expected_loss: f64,
+    /// How far it exceeds the control: 0.1 is 10% more.
+    pub lift: f64,
+    /// The central 95% interval of that lift.
+    pub lift_interval: (f64, f64),
+    /// Its expected value for each exposure, under a value goal.
+    pub value_per_exposure: Option<f64>,
+    /// The belief in what the goal ranks by: the rate, or value per exposure over `max_value`.
+    pub score: Beta,
+}
+
+impl VariantReport {
+    /// One for each variant, live or retired, in order.
+    pub(crate) fn all(analysis: &Analysis<'_>) -> Vec<Self> {
+        let contest = analysis.contest();
+        let (variants, goal) = (&analysis.experiment.variants, &analysis.experiment.settings.goal);
+        let mut counts = vec![(Tally::default(), 0); variants.len()];
+        for period in &analysis.timeline.periods {
+            let open = period.closes(analysis.experiment.settings.conversion_window) > analysis.now;
+            for (position, tally) in
+                period.tallies.iter().filter_map(|(k, t)| Some((variants.position(*k)?, t)))
+            {
+                counts[position].0 += *tally;
+                counts[position].1 += if open { tally.unconverted() } else { 0 };
+            }
+        }
+        // Variants that were retired long ago take no part in the present fit.
+        let hindsight = (analysis.present.positions.len() < variants.len()).then(|| {
+            Posterior::fit(analysis.experiment, &analysis.timeline, DataWindow::Hindsight)
+        });
+        let mut beliefs = vec![(Beta::FLAT, Beta::FLAT, 0.0); variants.len()];
+        for fit in hindsight.iter().chain([&analysis.present]) {
+            for (i, &position) in fit.positions.iter().enumerate() {
+                beliefs[position] = (fit.rates[i], fit.scores[i], fit.shared_variances[i]);
+            }
+        }
+
+        let (delay_correction, control) = (analysis.delay_correction(), analysis.present.scores[0]);
+        let control_cdf = Cdf::of(control);
+        let row = |position: usize| {
+            let ((tally, pending_count), (rate, score, shared)) =
+                (counts[position], beliefs[position]);
+            let index = variants.live().binary_search(&position).ok();
+            let whole = Beta::with_moments(rate.mean(), rate.relative_variance() + shared);
+            let (low, high) = Cdf::of(if shared > 0.0 { whole } else { rate }).interval();
+            let ratio = if index == Some(0) {
+                (1.0, 1.0)
+            } else {
+                Cdf::of(score).ratio_interval(&control_cdf)
+            };
+            let loss = goal.direction().sign() * (contest.expected_best - score.mean());
+            let corrected = |rate: f64| (rate * delay_correction).min(1.0);
+            Self {
+                id: variants[position].id.clone(),
+                retired: index.is_none(),
+                exposure_count: tally.exposures,
+                conversion_count: tally.conversions,
+                pending_count,
+                posterior: rate,
+                rate: corrected(rate.mean()),
+                rate_interval: (corrected(low), corrected(high)),
+                win_probability: index.map_or(0.0, |index| contest.win_probability[index]),
+                expected_loss: loss.max(0.0) * delay_correction * analysis.goal_scale(),
+                lift: score.mean() / control.mean() - 1.0,
+                lift_interval: (ratio.0 - 1.0, ratio.1 - 1.0),
+                value_per_exposure: goal.max_value.map(|max| corrected(score.mean()) * max),
+                score,
+            }
+        };
+        (0..variants.len()).map(row).collect()
+    }
+}

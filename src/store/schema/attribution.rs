@@ -1,0 +1,128 @@
+//! The records of visitors: assignments, attribution states and links.
+
+use super::format::{too_new, unreadable};
+use super::{Record, v2};
+use crate::attribution::{
+    Assignment, AttributionState, Decision, Exposure, ExposureState, Impression, Link, OrderId,
+    UnitHash,
+};
+use crate::base::{Result, Segment, Span, Timestamp, Uid, VariantNo};
+
+fn write_exposure(Exposure { time, period, closes }: Exposure) -> v2::Exposure {
+    v2::Exposure { time: time.0, since_period_start: (time - period).0, window: (closes - time).0 }
+}
+
+fn read_exposure(stored: v2::Exposure) -> Exposure {
+    let time = Timestamp(stored.time);
+    let period = Timestamp(stored.time.saturating_sub(stored.since_period_start));
+    Exposure { time, period, closes: time + Span(stored.window) }
+}
+
+fn write_impression(impression: &Impression) -> v2::Impression {
+    let state = match impression.exposure_state {
+        ExposureState::Exposed(exposure) => {
+            v2::impression::ExposureState::Exposed(write_exposure(exposure))
+        }
+        ExposureState::Deferred { issued, expires } => {
+            let (issued, expires) = (issued.0, expires.map(|time| time.0));
+            v2::impression::ExposureState::Deferred(v2::Deferral { issued, expires })
+        }
+    };
+    let segment = impression.segment.as_bytes().into();
+    v2::Impression { nonce: impression.nonce, segment, exposure_state: Some(state) }
+}
+
+fn read_impression(stored: v2::Impression) -> Result<Impression> {
+    let exposure_state = match stored.exposure_state.ok_or_else(too_new)? {
+        v2::impression::ExposureState::Exposed(exposure) => {
+            ExposureState::Exposed(read_exposure(exposure))
+        }
+        v2::impression::ExposureState::Deferred(v2::Deferral { issued, expires }) => {
+            ExposureState::Deferred { issued: Timestamp(issued), expires: expires.map(Timestamp) }
+        }
+    };
+    Ok(Impression {
+        nonce: stored.nonce,
+        segment: Segment::from_bytes(&stored.segment),
+        exposure_state,
+    })
+}
+
+pub(super) fn write_decision(decision: &Decision) -> v2::Decision {
+    let impression = decision.impression.as_ref().map(write_impression);
+    v2::Decision { experiment: decision.experiment.0, variant: decision.variant.0, impression }
+}
+
+pub(super) fn read_decision(stored: v2::Decision) -> Result<Decision> {
+    let impression = stored.impression.map(read_impression).transpose()?;
+    Ok(Decision {
+        experiment: Uid(stored.experiment),
+        variant: VariantNo(stored.variant),
+        impression,
+    })
+}
+
+impl Record for Assignment {
+    type Message = v2::Decision;
+
+    fn to_message(&self) -> v2::Decision {
+        write_decision(&self.decision())
+    }
+
+    fn from_message(stored: v2::Decision) -> Result<Self> {
+        let Decision { experiment, variant, impression } = read_decision(stored)?;
+        let impression = impression.ok_or_else(|| unreadable("it has no impression"))?;
+        Ok(Self { experiment, variant, impression })
+    }
+}
+
+impl Record for AttributionState {
+    type Message = v2::AttributionState;
+
+    fn to_message(&self) -> v2::AttributionState {
+        v2::AttributionState {
+            experiment: self.experiment.0,
+            expires: self.expires.map(|time| time.0),
+            exposure: self.exposure.map(write_exposure),
+            value: self.value,
+            orders: self.orders.iter().map(|order| order.0).collect(),
+            superseded_by: self.superseded_by.as_ref().map(write_decision),
+            previous: self.previous.as_ref().map(write_decision),
+        }
+    }
+
+    fn from_message(stored: v2::AttributionState) -> Result<Self> {
+        Ok(Self {
+            experiment: Uid(stored.experiment),
+            expires: stored.expires.map(Timestamp),
+            exposure: stored.exposure.map(read_exposure),
+            value: stored.value,
+            orders: stored.orders.into_iter().map(OrderId).collect(),
+            superseded_by: stored.superseded_by.map(read_decision).transpose()?,
+            previous: stored.previous.map(read_decision).transpose()?,
+        })
+    }
+}
+
+impl Record for Link {
+    type Message = v2::Link;
+
+    fn to_message(&self) -> v2::Link {
+        match self {
+            Self::To(unit) => v2::Link { to: unit.0.into(), ..v2::Link::default() },
+            Self::Root { aliases, since } => {
+                let aliases = aliases.iter().map(|alias| alias.0.into()).collect();
+                v2::Link { to: Vec::new(), aliases, since: since.0 }
+            }
+        }
+    }
+
+    fn from_message(stored: v2::Link) -> Result<Self> {
+        let unit = |bytes: &Vec<u8>| bytes[..].try_into().map(UnitHash).map_err(unreadable);
+        if !stored.to.is_empty() {
+            return unit(&stored.to).map(Self::To);
+        }
+        let aliases = stored.aliases.iter().map(unit).collect::<Result<_>>()?;
+        Ok(Self::Root { aliases, since: Timestamp(stored.since) })
+    }
+}

@@ -1,0 +1,188 @@
+//! The record that holds all the counts of one experiment.
+
+use prost::Message;
+
+use super::format::unreadable;
+use super::{Record, record, unknown_fields, v2};
+use crate::base::{Result, Segment, Timestamp, VariantNo};
+use crate::counts::{ExperimentCounts, Period, SegmentNode, Tally, Timeline};
+use crate::store::Offsets;
+
+const SEGMENTS_PER_BLOCK: usize = 4_096;
+
+#[derive(Debug, Default)]
+pub struct Checkpoint {
+    /// `counts` hold what the log has up to here.
+    pub offsets: Offsets,
+    pub counts: ExperimentCounts,
+    /// Whether the record holds more than `counts` do.
+    pub has_unknown_fields: bool,
+}
+
+impl Checkpoint {
+    /// Encodes counts that are in use, without a copy of them.
+    pub fn encode_borrowed(offsets: &Offsets, counts: &ExperimentCounts) -> Vec<u8> {
+        record::encode(&write(offsets, counts))
+    }
+
+    /// A stored checkpoint with other offsets, for use with another log.
+    pub fn with_offsets(stored: &[u8], offsets: &Offsets) -> Result<Vec<u8>> {
+        let (message, has_unknown) = record::decode::<v2::Checkpoint>(stored)?;
+        let message = v2::Checkpoint { offsets: Some(offsets.to_message()), ..message };
+        if has_unknown {
+            record::encode_over(&message, stored)
+        } else {
+            Ok(record::encode(&message))
+        }
+    }
+}
+
+impl Record for Checkpoint {
+    type Message = v2::Checkpoint;
+
+    fn to_message(&self) -> v2::Checkpoint {
+        write(&self.offsets, &self.counts)
+    }
+
+    fn from_message(stored: v2::Checkpoint) -> Result<Self> {
+        let periods = stored.periods.into_iter().map(read_period).collect::<Result<_>>()?;
+        let (mut nodes, mut has_unknown_fields) = (Vec::new(), false);
+        for block in stored.segment_blocks {
+            let (block, has_unknown) = unknown_fields::decode(&block)?;
+            read_block(block, &mut nodes)?;
+            has_unknown_fields |= has_unknown;
+        }
+        let counts = ExperimentCounts {
+            timeline: Timeline { periods, periods_made: stored.periods_made },
+            segments: (!nodes.is_empty()).then(|| Box::new(nodes.into())),
+        };
+        let offsets = Offsets::from_message(stored.offsets.unwrap_or_default())?;
+        Ok(Self { offsets, counts, has_unknown_fields })
+    }
+
+    fn note_unknown_fields(&mut self, _encoded: &[u8]) -> Result<()> {
+        self.has_unknown_fields = true;
+        Ok(())
+    }
+}
+
+fn write(offsets: &Offsets, counts: &ExperimentCounts) -> v2::Checkpoint {
+    let nodes = counts.segments.as_ref().map_or(&[][..], |segments| &segments.nodes);
+    v2::Checkpoint {
+        offsets: Some(offsets.to_message()),
+        periods: counts.timeline.periods.iter().map(write_period).collect(),
+        periods_made: counts.timeline.periods_made,
+        segment_blocks: nodes.chunks(SEGMENTS_PER_BLOCK).map(write_block).collect(),
+    }
+}
+
+fn write_tallies(tallies: impl Iterator<Item = (VariantNo, Tally)>) -> v2::Tallies {
+    let mut columns = v2::Tallies::default();
+    for (variant, tally) in tallies {
+        columns.variants.push(variant.0);
+        columns.exposures.push(tally.exposures);
+        columns.conversions.push(tally.conversions);
+        columns.values.push(tally.value);
+        columns.value_squares.push(tally.value_square);
+    }
+    if columns.values.iter().chain(&columns.value_squares).all(|&value| value == 0.0) {
+        (columns.values, columns.value_squares) = Default::default();
+    }
+    columns
+}
+
+fn require_equal(lengths: &[usize]) -> Result<()> {
+    let are_equal = lengths.iter().all(|&length| length == lengths[0]);
+    are_equal.then_some(()).ok_or_else(|| unreadable("its columns differ in length"))
+}
+
+fn read_tallies(columns: v2::Tallies) -> Result<impl ExactSizeIterator<Item = (VariantNo, Tally)>> {
+    let v2::Tallies { variants, exposures, conversions, values, value_squares } = columns;
+    require_equal(&[variants.len(), exposures.len(), conversions.len()])?;
+    Ok(variants.into_iter().enumerate().map(move |(i, variant)| {
+        let [value, value_square] =
+            [&values, &value_squares].map(|column| column.get(i).copied().unwrap_or(0.0));
+        (
+            VariantNo(variant),
+            Tally { value, value_square, ..Tally::of(conversions[i], exposures[i]) },
+        )
+    }))
+}
+
+fn write_period(period: &Period) -> v2::Period {
+    v2::Period {
+        number: period.number,
+        start: period.start.0,
+        through: period.through.0,
+        last_exposure: period.last_exposure.0,
+        tallies: Some(write_tallies(period.tallies.iter().copied())),
+    }
+}
+
+fn read_period(stored: v2::Period) -> Result<Period> {
+    Ok(Period {
+        number: stored.number,
+        start: Timestamp(stored.start),
+        through: Timestamp(stored.through),
+        last_exposure: Timestamp(stored.last_exposure),
+        tallies: read_tallies(stored.tallies.unwrap_or_default())?.collect(),
+    })
+}
+
+fn write_block(nodes: &[SegmentNode]) -> Vec<u8> {
+    let cells = || nodes.iter().flat_map(SegmentNode::tallies);
+    let block = v2::SegmentBlock {
+        paths: nodes.iter().flat_map(|node| node.path.as_bytes()).copied().collect(),
+        path_lengths: nodes.iter().map(|node| node.path.as_bytes().len() as u32).collect(),
+        parents: nodes.iter().map(|node| node.parent).collect(),
+        exposures: nodes.iter().map(|node| node.exposures).collect(),
+        conversions: nodes.iter().map(|node| node.conversions).collect(),
+        cell_counts: nodes.iter().map(|node| node.tallies().len() as u32).collect(),
+        cell_periods: cells().map(|(_, period, _)| period).collect(),
+        cells: Some(write_tallies(cells().map(|(variant, _, tally)| (variant, tally)))),
+    };
+    block.encode_to_vec()
+}
+
+fn read_block(block: v2::SegmentBlock, nodes: &mut Vec<SegmentNode>) -> Result<()> {
+    let v2::SegmentBlock {
+        paths,
+        path_lengths,
+        parents,
+        exposures,
+        conversions,
+        cell_counts,
+        cell_periods,
+        cells,
+    } = block;
+    let sum = |column: &[u32]| column.iter().map(|&length| length as usize).sum();
+    let tallies = read_tallies(cells.unwrap_or_default())?;
+    require_equal(&[
+        parents.len(),
+        path_lengths.len(),
+        exposures.len(),
+        conversions.len(),
+        cell_counts.len(),
+    ])?;
+    require_equal(&[paths.len(), sum(&path_lengths)])?;
+    require_equal(&[tallies.len(), cell_periods.len(), sum(&cell_counts)])?;
+
+    let mut cells =
+        tallies.zip(cell_periods).map(|((variant, tally), period)| (variant, period, tally));
+    let mut paths = &paths[..];
+    for (i, parent) in parents.into_iter().enumerate() {
+        if parent as usize >= nodes.len().max(1) {
+            return Err(unreadable("a segment comes before its parent"));
+        }
+        let path =
+            Segment::from_bytes(paths.split_off(..path_lengths[i] as usize).unwrap_or_default());
+        let own = cells.by_ref().take(cell_counts[i] as usize);
+        nodes.push(SegmentNode::restored(
+            path,
+            parent,
+            Tally::of(conversions[i], exposures[i]),
+            own,
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,173 @@
+//! The record of an experiment's definition.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::format::{too_new, unreadable};
+use super::{Record, unknown_fields, v2};
+use crate::base::{Id, Result, Span, Timestamp, Uid, VariantNo};
+use crate::experiment::{
+    BrowserAccess, Experiment, Goal, GoalKind, Lifecycle, Mode, Settings, Status, Variant,
+    Variants, check_prior,
+};
+
+impl Record for Experiment {
+    type Message = v2::Definition;
+
+    fn to_message(&self) -> v2::Definition {
+        v2::Definition {
+            id: self.id.to_string(),
+            uid: self.uid.0,
+            revision: self.revision,
+            settings: Some(write_settings(&self.settings)),
+            variants: self.variants.iter().map(write_variant).collect(),
+            variants_made: self.variants.made(),
+            lifecycle: Some(write_lifecycle(self.lifecycle)),
+        }
+    }
+
+    fn from_message(stored: v2::Definition) -> Result<Self> {
+        let variants = stored.variants.into_iter().map(read_variant).collect::<Result<_>>()?;
+        let variants = Variants::new(variants, stored.variants_made);
+        if variants.live().is_empty() {
+            return Err(unreadable("it has no live variant"));
+        }
+        Ok(Self {
+            id: Id::parse("id", &stored.id).map_err(unreadable)?,
+            uid: Uid(stored.uid),
+            revision: stored.revision,
+            settings: read_settings(
+                stored.settings.ok_or_else(|| unreadable("it has no settings"))?,
+            )?,
+            variants,
+            lifecycle: read_lifecycle(stored.lifecycle.unwrap_or_default())?,
+            has_unknown_settings: false,
+        })
+    }
+
+    fn note_unknown_fields(&mut self, encoded: &[u8]) -> Result<()> {
+        self.has_unknown_settings =
+            unknown_fields::any_within::<v2::Definition>(encoded, &["settings", "variants"])?;
+        Ok(())
+    }
+}
+
+/// Nothing can stand in for an unknown value of an enum, so a record with one is not read at all.
+fn known<E: TryFrom<i32>>(number: i32) -> Result<E> {
+    E::try_from(number).map_err(|_| too_new())
+}
+
+fn write_settings(settings: &Settings) -> v2::Settings {
+    let Goal { event, kind: _, minimize, max_value } = settings.goal.clone();
+    v2::Settings {
+        description: settings.description.clone(),
+        mode: i32::from(match settings.mode {
+            Mode::Bandit => v2::Mode::Bandit,
+            Mode::AbTest => v2::Mode::AbTest,
+        }),
+        goal: Some(v2::Goal { event, minimize, max_value }),
+        conversion_window: settings.conversion_window.0,
+        assignment_ttl: settings.assignment_ttl.map(|span| span.0),
+        sticky_per_segment: settings.sticky_per_segment,
+        threshold_of_caring: settings.threshold_of_caring,
+        manual_conclusion: settings.manual_conclusion,
+        min_duration: settings.min_duration.0,
+        start_time: settings.start_time.map(|time| time.0),
+        end_time: settings.end_time.map(|time| time.0),
+        traffic_share: settings.traffic_share,
+        min_share: settings.min_share,
+        exploration: settings.exploration,
+        half_life: settings.half_life.map(|span| span.0),
+        browser_access: i32::from(match settings.browser_access {
+            BrowserAccess::None => v2::BrowserAccess::None,
+            BrowserAccess::Choose => v2::BrowserAccess::Choose,
+            BrowserAccess::ChooseAndReward => v2::BrowserAccess::ChooseAndReward,
+        }),
+    }
+}
+
+fn read_settings(stored: v2::Settings) -> Result<Settings> {
+    let v2::Goal { event, minimize, max_value } = stored.goal.unwrap_or_default();
+    let kind = max_value.map_or(GoalKind::Conversion, |_| GoalKind::Value);
+    Ok(Settings {
+        description: stored.description,
+        mode: match known(stored.mode)? {
+            v2::Mode::Bandit => Mode::Bandit,
+            v2::Mode::AbTest => Mode::AbTest,
+        },
+        goal: Goal { event, kind, minimize, max_value },
+        conversion_window: Span(stored.conversion_window),
+        assignment_ttl: stored.assignment_ttl.map(Span),
+        sticky_per_segment: stored.sticky_per_segment,
+        threshold_of_caring: stored.threshold_of_caring,
+        manual_conclusion: stored.manual_conclusion,
+        min_duration: Span(stored.min_duration),
+        start_time: stored.start_time.map(Timestamp),
+        end_time: stored.end_time.map(Timestamp),
+        traffic_share: stored.traffic_share,
+        min_share: stored.min_share,
+        exploration: stored.exploration,
+        half_life: stored.half_life.map(Span),
+        browser_access: match known(stored.browser_access)? {
+            v2::BrowserAccess::None => BrowserAccess::None,
+            v2::BrowserAccess::Choose => BrowserAccess::Choose,
+            v2::BrowserAccess::ChooseAndReward => BrowserAccess::ChooseAndReward,
+        },
+    })
+}
+
+fn write_variant(variant: &Variant) -> v2::Variant {
+    v2::Variant {
+        number: variant.number.0,
+        id: variant.id.to_string(),
+        payload_json: variant.payload.as_deref().map(Value::to_string),
+        prior: variant.prior.map(|prior| v2::Prior { alpha: prior.alpha(), beta: prior.beta() }),
+        added: variant.added.map(|time| time.0),
+        retired: variant.retired.map(|time| time.0),
+    }
+}
+
+fn read_variant(stored: v2::Variant) -> Result<Variant> {
+    let payload =
+        serde_json::from_str::<Option<Value>>(stored.payload_json.as_deref().unwrap_or("null"));
+    let prior = stored.prior.map(|prior| check_prior(prior.alpha, prior.beta));
+    Ok(Variant {
+        number: VariantNo(stored.number),
+        id: Id::parse("id", &stored.id).map_err(unreadable)?,
+        payload: payload.map_err(unreadable)?.map(Arc::new),
+        prior: prior.transpose().map_err(unreadable)?,
+        added: stored.added.map(Timestamp),
+        retired: stored.retired.map(Timestamp),
+    })
+}
+
+fn write_lifecycle(Lifecycle { created, status, paused_for }: Lifecycle) -> v2::Lifecycle {
+    let (status, paused_since, winner) = match status {
+        Status::Active => (v2::Status::Active, 0, 0),
+        Status::Paused { since } => (v2::Status::Paused, since.0, 0),
+        Status::Concluded { winner } => (v2::Status::Concluded, 0, winner.0),
+        Status::Ended => (v2::Status::Ended, 0, 0),
+    };
+    v2::Lifecycle {
+        created: created.0,
+        paused_for: paused_for.0,
+        status: status.into(),
+        paused_since,
+        winner,
+    }
+}
+
+fn read_lifecycle(stored: v2::Lifecycle) -> Result<Lifecycle> {
+    let status = match known(stored.status)? {
+        v2::Status::Active => Status::Active,
+        v2::Status::Paused => Status::Paused { since: Timestamp(stored.paused_since) },
+        v2::Status::Concluded => Status::Concluded { winner: VariantNo(stored.winner) },
+        v2::Status::Ended => Status::Ended,
+    };
+    Ok(Lifecycle {
+        created: Timestamp(stored.created),
+        status,
+        paused_for: Span(stored.paused_for),
+    })
+}

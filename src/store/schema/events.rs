@@ -1,0 +1,109 @@
+//! The bytes of an entry of the log: any number of lists of events, end to end. Each list starts
+//! with its format's number, and in format 2 its length follows.
+
+use std::collections::hash_map::Entry;
+
+use prost::Message;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::format::{FORMAT, too_new, unreadable};
+use super::migration::take_v1_events;
+use super::v2::event::Kind;
+use super::{unknown_fields, v2};
+use crate::base::{Id, Result, Segment, Shard, Timestamp, Uid, VariantNo};
+use crate::counts::{Count, Tally};
+use crate::store::{Event, LogEntry};
+
+pub fn encode(events: Vec<Event>) -> Vec<u8> {
+    let list = v2::Events { events: merged(events).into_iter().map(write_event).collect() };
+    let length = list.encoded_len();
+    let mut bytes = Vec::with_capacity(length + 8);
+    bytes.push(FORMAT);
+    prost::encoding::encode_varint(length as u64, &mut bytes);
+    list.encode_raw(&mut bytes);
+    bytes
+}
+
+/// Adds up the counts that have the same experiment, period, variant and segment.
+fn merged(events: Vec<Event>) -> Vec<Event> {
+    let mut kept = Vec::with_capacity(events.len());
+    let mut indexes = FxHashMap::with_capacity_and_hasher(events.len(), FxBuildHasher);
+    for event in events {
+        if let Event::Counted(uid, count) = &event {
+            match indexes.entry((*uid, count.period, count.variant, count.segment.clone())) {
+                Entry::Vacant(index) => drop(index.insert(kept.len())),
+                Entry::Occupied(index) => {
+                    if let Event::Counted(_, sum) = &mut kept[*index.get()] {
+                        sum.tally += count.tally;
+                        sum.time = sum.time.max(count.time);
+                    }
+                    continue;
+                }
+            }
+        }
+        kept.push(event);
+    }
+    kept
+}
+
+pub fn decode(shard: Shard, offset: u64, mut bytes: &[u8]) -> Result<LogEntry> {
+    let mut entry = LogEntry { shard, offset, events: Vec::new(), has_unknown_fields: false };
+    while let Some((&format, mut rest)) = bytes.split_first() {
+        let list = match format {
+            1 => take_v1_events(&mut rest)?,
+            FORMAT => {
+                let length = prost::decode_length_delimiter(&mut rest).map_err(unreadable)?;
+                let body = rest.split_off(..length).ok_or_else(|| unreadable("it is cut off"))?;
+                let (list, has_unknown) = unknown_fields::decode::<v2::Events>(body)?;
+                entry.has_unknown_fields |= has_unknown;
+                list
+            }
+            _ => return Err(too_new()),
+        };
+        entry.events.reserve(list.events.len());
+        for kind in list.events.into_iter().filter_map(|event| event.kind) {
+            entry.events.push(read_event(kind)?);
+        }
+        bytes = rest;
+    }
+    Ok(entry)
+}
+
+fn write_event(event: Event) -> v2::Event {
+    let kind = match event {
+        Event::Counted(uid, Count { period, time, variant, segment, tally }) => {
+            Kind::Counted(v2::Count {
+                experiment: uid.0,
+                period: period.0,
+                time: time.0,
+                variant: variant.0,
+                segment: segment.as_bytes().into(),
+                exposures: tally.exposures,
+                conversions: tally.conversions,
+                value: tally.value,
+                value_square: tally.value_square,
+            })
+        }
+        Event::Defined(id) => Kind::Defined(id.to_string()),
+        Event::Restored => Kind::Restored(true),
+    };
+    v2::Event { kind: Some(kind) }
+}
+
+fn read_event(kind: Kind) -> Result<Event> {
+    Ok(match kind {
+        Kind::Counted(stored) => {
+            let v2::Count { exposures, conversions, value, value_square, .. } = stored;
+            let count = Count {
+                period: Timestamp(stored.period),
+                time: Timestamp(stored.time),
+                variant: VariantNo(stored.variant),
+                segment: Segment::from_bytes(&stored.segment),
+                tally: Tally { exposures, conversions, value, value_square },
+            };
+            Event::Counted(Uid(stored.experiment), count)
+        }
+        Kind::Defined(id) => Event::Defined(Id::parse("id", &id).map_err(unreadable)?),
+        Kind::Restored(_) => Event::Restored,
+    })
+}

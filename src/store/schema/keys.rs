@@ -1,0 +1,191 @@
+//! Every key of the store, and the type of the record under it.
+
+use std::marker::PhantomData;
+
+use super::{Checkpoint, Lease};
+use crate::attribution::{Assignment, AssignmentKey, AttributionState, Impression, Link, UnitHash};
+use crate::base::{Shard, Timestamp, Uid};
+use crate::experiment::Experiment;
+use crate::store::Offsets;
+
+/// The records of one kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Collection {
+    Meta,
+    Definitions,
+    Checkpoints,
+    Imports,
+    Assignments,
+    AttributionStates,
+    Links,
+    /// Only the embedded store keeps its log as records.
+    Log,
+}
+
+impl Collection {
+    pub const ALL: [Self; 8] = [
+        Self::Meta,
+        Self::Definitions,
+        Self::Checkpoints,
+        Self::Imports,
+        Self::Assignments,
+        Self::AttributionStates,
+        Self::Links,
+        Self::Log,
+    ];
+
+    /// What it is called on disk, in Redis and in backups.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Meta => "meta",
+            Self::Definitions => "definitions",
+            Self::Checkpoints => "checkpoints",
+            Self::Imports => "imports",
+            Self::Assignments => "assignments",
+            Self::AttributionStates => "claims",
+            Self::Links => "links",
+            Self::Log => "log",
+        }
+    }
+
+    /// Whether it grows with the visitors, and so is divided among the shards.
+    pub fn is_sharded(self) -> bool {
+        matches!(self, Self::Assignments | Self::AttributionStates | Self::Links)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub collection: Collection,
+    pub bytes: Vec<u8>,
+}
+
+impl Key {
+    /// The unit that an assignment or a link is for.
+    pub fn unit(&self) -> Option<UnitHash> {
+        self.bytes.first_chunk().copied().map(UnitHash)
+    }
+
+    /// The experiment that a checkpoint or an import is for.
+    pub fn uid(&self) -> Option<Uid> {
+        self.bytes.first_chunk().map(|bytes| Uid(u64::from_be_bytes(*bytes)))
+    }
+
+    /// The inverse of [`assignment`].
+    pub fn assignment(&self) -> Option<AssignmentKey> {
+        let (unit, rest) = self.bytes.split_first_chunk()?;
+        let (uid, segment) = rest.split_first_chunk()?;
+        let (unit, experiment) = (UnitHash(*unit), Uid(u64::from_be_bytes(*uid)));
+        Some(AssignmentKey { unit, experiment, segment: segment.try_into().ok() })
+    }
+
+    pub fn shard(&self) -> Shard {
+        // This is the last byte of a unit's hash, or of an impression's nonce.
+        match self.bytes.get(UnitHash::BYTES - 1) {
+            Some(&byte) if self.collection.is_sharded() => Shard::of(byte.into()),
+            _ => Shard::CATALOG,
+        }
+    }
+
+    pub fn starts_with(&self, prefix: &Self) -> bool {
+        self.collection == prefix.collection && self.bytes.starts_with(&prefix.bytes)
+    }
+}
+
+/// Keys, each with its record's bytes.
+pub type Records = Vec<(Key, Vec<u8>)>;
+
+/// The key of a record of type `R`.
+pub struct TypedKey<R> {
+    pub raw: Key,
+    record: PhantomData<fn() -> R>,
+}
+
+impl<R> Clone for TypedKey<R> {
+    fn clone(&self) -> Self {
+        Self { raw: self.raw.clone(), record: PhantomData }
+    }
+}
+
+fn key<R>(collection: Collection, parts: &[&[u8]]) -> TypedKey<R> {
+    TypedKey { raw: Key { collection, bytes: parts.concat() }, record: PhantomData }
+}
+
+fn meta<R>(name: &str) -> TypedKey<R> {
+    key(Collection::Meta, &[name.as_bytes()])
+}
+
+pub fn definition(id: &str) -> TypedKey<Experiment> {
+    key(Collection::Definitions, &[id.as_bytes()])
+}
+
+pub fn checkpoint(uid: Uid) -> TypedKey<Checkpoint> {
+    key(Collection::Checkpoints, &[&uid.0.to_be_bytes()])
+}
+
+/// The digest of the rows of an import.
+pub fn import(uid: Uid, import_id: &str) -> TypedKey<[u8; 32]> {
+    key(Collection::Imports, &[&uid.0.to_be_bytes(), blake3::hash(import_id.as_bytes()).as_bytes()])
+}
+
+pub fn assignment(
+    AssignmentKey { unit, experiment, segment }: AssignmentKey,
+) -> TypedKey<Assignment> {
+    let segment = segment.as_ref().map_or(&[][..], |digest| digest);
+    key(Collection::Assignments, &[&unit.0, &experiment.0.to_be_bytes(), segment])
+}
+
+/// What the keys of all of a unit's assignments start with.
+pub fn assignments(unit: UnitHash) -> Key {
+    Key { collection: Collection::Assignments, bytes: unit.0.into() }
+}
+
+/// The time comes first, so that the states that are being written lie together on the disk.
+pub fn attribution_state(impression: &Impression) -> TypedKey<AttributionState> {
+    let (issued, nonce) = (impression.issued().0.to_be_bytes(), impression.nonce.to_be_bytes());
+    key(Collection::AttributionStates, &[&issued, &nonce])
+}
+
+pub fn link(unit: UnitHash) -> TypedKey<Link> {
+    key(Collection::Links, &[&unit.0])
+}
+
+/// The secret that signs decision ids and hashes units' ids.
+pub fn secret() -> TypedKey<[u8; 32]> {
+    meta("secret")
+}
+
+/// The API key that was generated for a role.
+pub fn generated_key(role: &str) -> TypedKey<String> {
+    meta(&format!("{role} key"))
+}
+
+pub fn experiment_count() -> TypedKey<u64> {
+    meta("experiments")
+}
+
+/// Checkpoints hold every count that the log has up to here.
+pub fn low_watermark() -> TypedKey<Offsets> {
+    meta("floor")
+}
+
+/// What the low watermark will be once the checkpoints that are being written are complete.
+pub fn next_low_watermark() -> TypedKey<Offsets> {
+    meta("checkpointing")
+}
+
+/// When the next sweep is due. It is stored so that only one node sweeps, and a restart does not
+/// put it off.
+pub fn next_sweep() -> TypedKey<Timestamp> {
+    meta("sweep")
+}
+
+/// Held while a backup is being restored.
+pub fn restore_lease() -> TypedKey<Lease> {
+    meta("restoring")
+}
+
+/// A random number that each restore changes.
+pub fn last_restore() -> TypedKey<u64> {
+    meta("restored")
+}
