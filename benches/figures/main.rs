@@ -27,9 +27,10 @@ mod speed;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/it/harness/valkey.rs"]
 mod valkey;
+mod verdicts;
 mod wire;
 
-const PARTS: [(&str, fn()); 19] = [
+const PARTS: [(&str, fn()); 22] = [
     ("speed", speed::throughput),
     ("baseline", baseline::compare),
     ("latency", speed::latency),
@@ -44,7 +45,10 @@ const PARTS: [(&str, fn()); 19] = [
     ("estimates", regret::estimates),
     ("worlds", regret::worlds),
     ("tails", regret::tails),
-    ("stopping", regret::stopping),
+    ("growth", regret::growth),
+    ("winners", verdicts::false_winners),
+    ("shipping", verdicts::shipping),
+    ("stopping", verdicts::stopping),
     ("sale", regret::live_sale),
     ("headlines", regret::headlines),
     ("bids", bids::scaling),

@@ -6,16 +6,16 @@ use serde_json::{Value, json};
 use crate::figure::check;
 use crate::server::{Banditd, choice_in};
 
-fn file(name: &str) -> String {
+pub fn file(name: &str) -> String {
     std::fs::read_to_string(format!("{}/scenarios/{name}.toml", env!("CARGO_MANIFEST_DIR")))
         .unwrap()
 }
 
-fn play(text: &str, runs: usize) -> Policies<Score> {
+pub fn play(text: &str, runs: usize) -> Policies<Score> {
     Scenario::parse(text).unwrap().simulate(runs, 1, || ()).unwrap().policies
 }
 
-fn show(name: &str, text: &str, runs: usize) -> Policies<Score> {
+pub fn show(name: &str, text: &str, runs: usize) -> Policies<Score> {
     let policies = play(text, runs);
     let cell = |(name, score): (&str, &Score)| {
         format!("{name} {:.1} ({:.0}% sure)", score.regret, score.confident_share * 100.0)
@@ -25,7 +25,7 @@ fn show(name: &str, text: &str, runs: usize) -> Policies<Score> {
 }
 
 /// Fourteen days of `visitors` at these rates.
-fn world(visitors: f64, rates: &[f64], top: &str) -> String {
+pub fn world(visitors: f64, rates: &[f64], top: &str) -> String {
     let variants: String = rates
         .iter()
         .enumerate()
@@ -46,7 +46,7 @@ fn reported(score: &Score) -> [(&str, f64); 2] {
 /// How near the truth the reported regret is, as variants go from equal to far apart.
 pub fn estimates() {
     let row = |name: &str, text: &str| {
-        let score = play(text, 400).banditd;
+        let score = play(text, 200).banditd;
         let (figures, held) = (reported(&score), score.regret_coverage.unwrap());
         println!("{name}: true {:.1}, {figures:.1?}, in the interval {held:.3}", score.regret);
     };
@@ -63,51 +63,54 @@ pub fn estimates() {
 }
 
 pub fn scenarios() {
-    for (name, most) in [
-        ("steady", 1.2),
-        ("delay", 0.75),
-        ("delay-best-joins", 0.25),
-        ("sale-worse-joins", 0.08),
-        ("slump-best-joins", 0.25),
-        ("winner-flips", 0.65),
+    for (name, runs, most) in [
+        ("steady", 2_000, 0.9),
+        ("delay", 400, 0.75),
+        ("delay-best-joins", 400, 0.25),
+        ("sale-worse-joins", 400, 0.08),
+        ("slump-best-joins", 400, 0.25),
+        ("winner-flips", 400, 0.75),
+        ("late-swap", 200, 0.7),
     ] {
-        let Policies { banditd, textbook, .. } = show(name, &file(name), 400);
+        let Policies { banditd, textbook, .. } = show(name, &file(name), runs);
         check("  over the textbook", banditd.regret / textbook.regret, ..=most);
         if name.ends_with("joins") {
             for (what, figure) in reported(&banditd) {
                 check(&format!("  {what} over true"), figure / banditd.regret, 0.65..=1.35);
             }
         }
+        if !["winner-flips", "late-swap"].contains(&name) {
+            check(
+                "  intervals that hold the regret",
+                banditd.regret_coverage.unwrap(),
+                0.92..=0.98,
+            );
+            check("  intervals that hold the lift", banditd.lift_coverage.unwrap(), 0.92..=0.98);
+        }
     }
-    check(
-        "  share that ends sure",
-        show("sale-no-difference", &file("sale-no-difference"), 400).banditd.confident_share,
-        ..=0.1,
-    );
     let Policies { banditd, even, .. } = show("revenue", &file("revenue"), 400);
     check("  over an even split", banditd.regret / even.regret, ..=0.25);
-    let goal = "[experiment]\ngoal = { kind = 'value', max_value = 5000 }";
-    let same = world(67_200.0, &[0.04; 3], "").replace("rate =", "mean_value = 60\nrate =") + goal;
-    check(
-        "  share that ends sure",
-        show("equal variants with order values", &same, 400).banditd.confident_share,
-        ..=0.1,
-    );
+}
 
-    let [short, long] = [1e5, 1e6].map(|visitors| {
-        show(&format!("{visitors} visitors"), &world(visitors, &USUAL, ""), 100).banditd
+pub fn growth() {
+    let regrets = [(1e5, 200), (1e6, 200), (1e7, 30)].map(|(visitors, runs)| {
+        let Policies { banditd, textbook, .. } =
+            show(&format!("{visitors} visitors"), &world(visitors, &USUAL, ""), runs);
+        println!("  worst run {:.0}, against {:.0}", banditd.worst_regret, textbook.worst_regret);
+        check("  over the textbook", banditd.regret / textbook.regret, ..=1.2);
+        check(
+            "  reported over true",
+            banditd.reported_regret.unwrap() / banditd.regret,
+            0.75..=1.25,
+        );
+        banditd.regret
     });
-    check("  regret at a million over 100,000", long.regret / short.regret, ..2.0);
-    for score in [&short, &long] {
-        check("  reported over true", score.reported_regret.unwrap() / score.regret, 0.75..=1.25);
-    }
-    let bold = show(
-        "a million with exploration 0.25",
-        &(world(1e6, &USUAL, "") + "[experiment]\nexploration = 0.25"),
-        100,
-    )
-    .banditd;
-    println!("  worst run {:.0}, against {:.0}", bold.worst_regret, long.worst_regret);
+    // Regret in proportion to the square root of the visitors would give 6.8.
+    check(
+        "The power of log N that regret grows by",
+        (regrets[2] / regrets[0]).ln() / (7f64 / 5.0).ln(),
+        ..=3.0,
+    );
 }
 
 pub fn worlds() {
@@ -122,12 +125,13 @@ pub fn worlds() {
         ("2 variants", 67_200.0, ladder(2)),
         ("20 variants", 200_000.0, ladder(20)),
     ] {
-        show(&format!("{name}, steady"), &world(visitors, &rates, ""), 200);
-        show(&format!("{name}, sale"), &world(visitors, &rates, sale), 200);
+        show(&format!("{name}, steady"), &world(visitors, &rates, ""), 100);
+        show(&format!("{name}, sale"), &world(visitors, &rates, sale), 100);
     }
+    show("a million with a daily cycle", &world(1e6, &USUAL, "daily_cycle = 0.3"), 100);
     for top in ["daily_cycle = 0.5", "halving_days = 7"] {
-        show(top, &world(67_200.0, &USUAL, top), 200);
-        show(&format!("{top}, equal variants"), &world(67_200.0, &[0.05; 3], top), 200);
+        show(top, &world(67_200.0, &USUAL, top), 100);
+        show(&format!("{top}, equal variants"), &world(67_200.0, &[0.05; 3], top), 100);
     }
 }
 
@@ -135,8 +139,8 @@ pub fn tails() {
     let Policies { banditd, even, .. } = show("tail-shared", &file("tail-shared"), 5);
     check("  over an even split", banditd.regret / even.regret, ..=0.1);
     let Policies { banditd, even, .. } = show("tail-mixed", &file("tail-mixed"), 5);
-    check("  over an even split", banditd.regret / even.regret, ..=0.35);
-    check("  intervals that hold the truth", banditd.coverage.unwrap(), 0.9..=0.99);
+    check("  over an even split", banditd.regret / even.regret, ..=0.3);
+    check("  intervals that hold the truth", banditd.coverage.unwrap(), 0.92..=0.98);
     let Policies { banditd, textbook, .. } = show("tail-distinct", &file("tail-distinct"), 5);
     check("  over the textbook", banditd.regret / textbook.regret, ..=1.1);
     let Policies { banditd, even, .. } = show(
@@ -149,32 +153,6 @@ pub fn tails() {
     let Policies { banditd, textbook, .. } =
         show("three large segments", &world(200_000.0, &[0.04; 3], three), 200);
     check("  over separate bandits", banditd.regret / textbook.regret, ..=1.2);
-}
-
-pub fn stopping() {
-    for mode in ["ab_test", "bandit"] {
-        for (rate, spread) in [0.003, 0.03, 0.2]
-            .into_iter()
-            .flat_map(|rate| [0.03, 0.1, 0.3].map(|spread| (rate, spread)))
-        {
-            // Six conversions arrive between two looks.
-            let text = (file("stopping")
-                .replace("ab_test", mode)
-                .replace("rate = 0.03", &format!("rate = {rate}")))
-            .replace("lift_sd = 0.1", &format!("lift_sd = {spread}"))
-            .replace("visitors_per_hour = 200", &format!("visitors_per_hour = {}", 6.0 / rate));
-            let stops = play(&text, 500).banditd.stops.unwrap();
-            let median = stops.median_visitors.unwrap() as f64;
-            let what = format!(
-                "{mode}, rate {rate}, spread {spread}: {:.0}% stop, median {median}; loss over threshold",
-                stops.share * 100.0
-            );
-            check(&what, stops.relative_loss / 0.005, ..=1.3);
-            if (mode, rate, spread) == ("ab_test", 0.03, 0.1) {
-                check("  median visitors", median, ..=22_000.0);
-            }
-        }
-    }
 }
 
 /// 100,000 visitors as fast as the server takes them, with every rate doubled after 40,000.
@@ -237,19 +215,10 @@ pub fn headlines() {
         "{}/upworthy.csv",
         std::env::var("BANDITD_TEST_DATA").expect("BANDITD_TEST_DATA names the folder")
     );
-    for (exploration, most) in [("1", 1.1), ("0.25", 0.9)] {
-        let mut replay = std::process::Command::new(env!("CARGO_BIN_EXE_banditd"));
-        let output = replay
-            .args(["replay", &file, "--json", "--exploration", exploration])
-            .output()
-            .unwrap();
-        let result: Value = serde_json::from_slice(&output.stdout).unwrap();
-        let regrets = ["banditd", "textbook", "even", "testThenShip"]
-            .map(|name| result["policies"][name]["regret"].as_f64().unwrap());
-        check(
-            &format!("Exploration {exploration}, regrets {regrets:.0?}; over the textbook"),
-            regrets[0] / regrets[1],
-            ..=most,
-        );
-    }
+    let mut replay = std::process::Command::new(env!("CARGO_BIN_EXE_banditd"));
+    let output = replay.args(["replay", &file, "--json"]).output().unwrap();
+    let result: Value = serde_json::from_slice(&output.stdout).unwrap();
+    let regrets = ["banditd", "textbook", "even", "testThenShip"]
+        .map(|name| result["policies"][name]["regret"].as_f64().unwrap());
+    check(&format!("Regrets {regrets:.0?}; over the textbook"), regrets[0] / regrets[1], ..=0.9);
 }

@@ -161,8 +161,10 @@ fn record(state: &ExperimentState, now: Timestamp) -> Result<()> {
             ([id.clone(), ("variant", variant.id.to_string())], state.local.served(variant.number));
         counter!("banditd_exposures_total", &labels).absolute(served.exposures);
         counter!("banditd_conversions_total", &labels).absolute(served.conversions);
-        gauge!("banditd_win_probability", &labels).set(variant.win_probability);
-        gauge!("banditd_expected_loss", &labels).set(variant.expected_loss);
+        if let Some((win_probability, loss)) = variant.win_probability.zip(variant.expected_loss) {
+            gauge!("banditd_win_probability", &labels).set(win_probability);
+            gauge!("banditd_expected_loss", &labels).set(loss);
+        }
     }
     Ok(())
 }

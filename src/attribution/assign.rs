@@ -4,13 +4,14 @@ use rand::RngExt;
 use rand::rngs::SmallRng;
 
 use super::expose::count_exposure;
+use super::impression::Increment;
 use super::linking::root_of;
 use super::{
     Assignment, AssignmentContext, AssignmentKey, AttributionState, AttributionStore,
     ExposureState, Impression, OrderId, UnitHash,
 };
 use crate::base::{Result, Shard, limits};
-use crate::counts::{Count, Tally};
+use crate::counts::Count;
 use crate::experiment::{Candidates, Experiment, Mode, Reason, Visit};
 
 /// A choice before it is signed.
@@ -57,7 +58,12 @@ impl Draw {
         Self {
             position: policy(candidates, rng),
             reason: Reason::Sampled,
-            impression: Some(Impression { nonce, segment, exposure_state }),
+            impression: Some(Impression {
+                nonce,
+                segment,
+                candidates: candidates.set(experiment),
+                exposure_state,
+            }),
             counted: !visit.defer_exposure,
         }
     }
@@ -66,7 +72,11 @@ impl Draw {
     pub fn count(&self, experiment: &Experiment) -> Option<Count> {
         let (impression, variant) =
             (self.impression.as_ref()?, &experiment.variants[self.position]);
-        Some(impression.count(variant.number, impression.immediate_exposure()?, Tally::EXPOSURE))
+        Some(impression.count(
+            variant.number,
+            impression.immediate_exposure()?,
+            Increment::exposure(),
+        ))
     }
 }
 

@@ -1,8 +1,8 @@
 //! Counting an exposure that was deferred.
 
+use super::impression::Increment;
 use super::{AssignmentContext, AttributionState, AttributionStore, Exposure, Impression, Outcome};
 use crate::base::{Result, VariantNo};
-use crate::counts::Tally;
 
 /// Counts the impression's exposure, unless it has one or has been superseded.
 pub fn expose(
@@ -35,7 +35,7 @@ pub(super) fn count_exposure(
     let exposure = context.new_exposure();
     state.expose(impression, exposure);
     store.put_state(impression, state)?;
-    let count = impression.count(variant, exposure, Tally::EXPOSURE);
+    let count = impression.count(variant, exposure, Increment::exposure());
     store.count(impression.shard(), experiment.uid, count);
     Ok(Some(exposure))
 }

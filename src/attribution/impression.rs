@@ -1,7 +1,8 @@
 //! A choice that was made, and when its variant was shown.
 
 use crate::base::{Segment, Shard, Span, Timestamp, Uid, VariantNo};
-use crate::counts::{Count, Tally};
+use crate::counts::{Count, DelayBucket, Excess, Tally};
+use crate::experiment::CandidateSet;
 
 /// How long after its window has closed a reward with an `event_time` inside it still counts.
 pub(super) const GRACE: Span = Span::hours(72);
@@ -21,6 +22,7 @@ pub struct Impression {
     /// A random number that tells it from other impressions of the same instant.
     pub nonce: u64,
     pub segment: Segment,
+    pub candidates: CandidateSet,
     pub exposure_state: ExposureState,
 }
 
@@ -42,6 +44,20 @@ pub struct Exposure {
     pub period: Timestamp,
     /// The end of the conversion window as it was set at the time.
     pub closes: Timestamp,
+}
+
+/// What one exposure or one order adds to the counts.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Increment {
+    pub tally: Tally,
+    pub delay: Option<DelayBucket>,
+    pub excess: Excess,
+}
+
+impl Increment {
+    pub(super) fn exposure() -> Self {
+        Self { tally: Tally::EXPOSURE, ..Self::default() }
+    }
 }
 
 impl Exposure {
@@ -80,8 +96,10 @@ impl Impression {
         Shard::of(self.nonce)
     }
 
-    pub fn count(&self, variant: VariantNo, exposure: Exposure, tally: Tally) -> Count {
-        let segment = self.segment.clone();
-        Count { period: exposure.period, time: exposure.time, variant, segment, tally }
+    pub fn count(&self, variant: VariantNo, exposure: Exposure, increment: Increment) -> Count {
+        let (Exposure { period, time, .. }, Increment { tally, delay, excess }) =
+            (exposure, increment);
+        let (segment, candidates) = (self.segment.clone(), self.candidates);
+        Count { period, time, candidates, variant, segment, tally, delay, excess }
     }
 }

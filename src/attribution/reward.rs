@@ -126,11 +126,15 @@ fn credit(
             None => return nothing(Outcome::Late),
         },
     };
-    let (outcome, tally) = state.credit(exposure, &conversion, settings, context.now)?;
-    if let Some(tally) = tally {
-        added += tally;
+    let (outcome, increment) = state.credit(exposure, &conversion, settings, context.now)?;
+    if let Some(increment) = increment {
+        added += increment.tally;
         store.put_state(&impression, &state)?;
-        store.count(impression.shard(), experiment.uid, impression.count(variant, exposure, tally));
+        store.count(
+            impression.shard(),
+            experiment.uid,
+            impression.count(variant, exposure, increment),
+        );
     }
     Ok(Credit { variant: Some(variant), outcome, added })
 }

@@ -1,9 +1,9 @@
 //! What has happened to one impression since it was issued.
 
-use super::impression::GRACE;
+use super::impression::{GRACE, Increment};
 use super::{Conversion, Decision, Exposure, Impression, OrderId, Outcome};
 use crate::base::{Error, Result, Timestamp, Uid, limits};
-use crate::counts::Tally;
+use crate::counts::{DelayBucket, Excess, Tally};
 use crate::experiment::Settings;
 
 /// It is first stored when something happens, so an impression that never converts has none.
@@ -15,6 +15,8 @@ pub struct AttributionState {
     pub exposure: Option<Exposure>,
     /// The value counted so far; `None` before the first conversion.
     pub value: Option<f64>,
+    /// The value that the cap has cut off so far.
+    pub excess: f64,
     /// The orders that it has counted, or that were counted for the same visitor elsewhere.
     pub orders: Vec<OrderId>,
     /// The decision that has taken this one's place, and gets all its rewards from now on.
@@ -26,8 +28,8 @@ pub struct AttributionState {
 impl AttributionState {
     pub fn new(experiment: Uid, impression: &Impression) -> Self {
         let (expires, exposure) = (impression.expires(), impression.immediate_exposure());
-        let (value, orders, superseded_by, previous) = Default::default();
-        Self { experiment, expires, exposure, value, orders, superseded_by, previous }
+        let (value, excess, orders, superseded_by, previous) = Default::default();
+        Self { experiment, expires, exposure, value, excess, orders, superseded_by, previous }
     }
 
     /// Records a deferred exposure. The assignment's lifetime starts again, and so does this record's.
@@ -53,7 +55,7 @@ impl AttributionState {
         conversion: &Conversion,
         settings: &Settings,
         now: Timestamp,
-    ) -> Result<(Outcome, Option<Tally>)> {
+    ) -> Result<(Outcome, Option<Increment>)> {
         let max_value = settings.goal.max_value;
         let time = conversion.time.map_or(now, |time| time.min(now));
         // A change of settings can shorten a visitor's window, but not lengthen it: this record
@@ -83,6 +85,22 @@ impl AttributionState {
             value: after - before,
             value_square: after * after - before * before,
         };
-        Ok((if after < wanted { Outcome::Capped } else { Outcome::Recorded }, Some(tally)))
+        let delay = (tally.conversions > 0)
+            .then(|| DelayBucket::of(time - exposure.time, settings.conversion_window));
+        let increment = Increment { tally, delay, excess: self.cut_off(wanted - after, after) };
+        Ok((if after < wanted { Outcome::Capped } else { Outcome::Recorded }, Some(increment)))
+    }
+
+    /// Notes that `amount` more has passed the cap, up to which `counted` was counted.
+    fn cut_off(&mut self, amount: f64, counted: f64) -> Excess {
+        let before = self.excess;
+        // The bound keeps sums of squares finite.
+        self.excess = (before + amount).min(1e30);
+        let value = self.excess - before;
+        Excess {
+            visitors: u64::from(before == 0.0 && value > 0.0),
+            value,
+            value_square: value * (2.0 * counted + before + self.excess),
+        }
     }
 }

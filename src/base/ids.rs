@@ -68,5 +68,5 @@ impl fmt::Display for Uid {
 }
 
 /// A variant's number within its experiment, never used twice. Counts and decisions refer to it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct VariantNo(pub u32);

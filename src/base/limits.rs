@@ -21,3 +21,5 @@ pub const SEGMENTS_PER_UNIT: usize = 1_000;
 pub const ORDERS_PER_EXPOSURE: usize = 1_000;
 pub const LINKED_UNITS: usize = 100;
 pub const IMPORTED_COUNT: u64 = 1_000_000_000_000;
+/// Sets of candidates that are told apart in one stretch of time. Further ones are counted together.
+pub const CANDIDATE_SETS: usize = 16;

@@ -12,7 +12,7 @@ use super::remote::Remote;
 use crate::api::keys::Role;
 use crate::base::{Error, Segment, Timestamp, Uid};
 use crate::counts::{ImportRow, Tally};
-use crate::experiment::{Draft, Experiment};
+use crate::experiment::{CandidateSet, Draft, Experiment};
 use crate::figures::count;
 use crate::proto;
 use crate::table::{Dates, Decimal, Numbers, Table, guard};
@@ -23,6 +23,7 @@ pub const CONVERSIONS: &[&str] = &["conversion_count", "conversions"];
 const SEGMENT: [&[&str]; 3] = [&["segment_1", "segment"], &["segment_2"], &["segment_3"]];
 const TIME: &[&str] = &["time", "date", "day"];
 const VALUES: [&[&str]; 2] = [&["value_sum"], &["value_square_sum"]];
+const CANDIDATE_SET: &[&str] = &["candidate_set"];
 
 /// A file that is larger goes in parts of this size, well below the limit on a request.
 const PART_BYTES: usize = 2 << 20;
@@ -32,7 +33,7 @@ pub struct Import {
     /// The experiment
     id: String,
     /// Has columns variant, exposures and conversions, and perhaps time, segment_1 to segment_3,
-    /// value_sum and value_square_sum
+    /// value_sum, value_square_sum and candidate_set
     file: PathBuf,
     /// Names the import, so that repeating it adds nothing [default: a digest of its rows]
     #[arg(long, value_name = "ID")]
@@ -58,6 +59,7 @@ fn read(
         |names| if is_valued { table.require(names).map(Some) } else { Ok(table.column(names)) };
     let (values, segment) =
         ([value(VALUES[0])?, value(VALUES[1])?], SEGMENT.map(|names| table.column(names)));
+    let candidate_set = table.column(CANDIDATE_SET);
     let counts = [exposures, conversions].into_iter().chain(values.into_iter().flatten()).collect();
     let table = table.with_columns(vec![variant], counts);
     let numbers = Numbers::learn(&table, &[exposures, conversions], decimal)?;
@@ -76,8 +78,18 @@ fn read(
             segment.iter().flatten().map(|&column| row.text(column)).collect();
         parts.truncate(parts.iter().rposition(|part| !part.is_empty()).map_or(0, |last| last + 1));
         let time = dates.as_ref().map_or(Ok(None), |dates| dates.read(&row))?;
+        let set = candidate_set.map_or(Ok(0), |column| numbers.read_whole(&row, column))?;
         let checked = Segment::parse(&parts).and_then(|segment| {
-            let row = ImportRow { variant_id: row.text(variant).into(), segment, time, tally };
+            let too_large =
+                |_| Error::invalid(CANDIDATE_SET[0], format!("may be at most {}", u32::MAX));
+            let candidates = CandidateSet(set.try_into().map_err(too_large)?);
+            let row = ImportRow {
+                variant_id: row.text(variant).into(),
+                segment,
+                time,
+                candidates,
+                tally,
+            };
             row.count(experiment, now).map(|_| row.into())
         });
         checked.map_err(|error| Error::invalid(format!("line {}", row.line()), error.to_string()))
@@ -149,7 +161,8 @@ fn write(rows: &[proto::CountRow], to: &mut dyn Write) -> std::io::Result<()> {
     let mut writer = csv::Writer::from_writer(to);
     let columns =
         [VARIANT].into_iter().chain(SEGMENT).chain([TIME, EXPOSURES, CONVERSIONS]).chain(VALUES);
-    writer.write_record(columns.map(|names| names[0]))?;
+    let has_sets = rows.iter().any(|row| row.candidate_set != 0);
+    writer.write_record(columns.chain(has_sets.then_some(CANDIDATE_SET)).map(|names| names[0]))?;
     for row in rows {
         let part = |i: usize| row.segment.get(i).map_or("", String::as_str);
         let texts = [row.variant_id.as_str(), part(0), part(1), part(2)].map(guard);
@@ -161,6 +174,7 @@ fn write(rows: &[proto::CountRow], to: &mut dyn Write) -> std::io::Result<()> {
             row.conversion_count,
             row.value_sum,
             row.value_square_sum,
+            has_sets.then_some(row.candidate_set).as_slice(),
         ))?;
     }
     writer.flush()

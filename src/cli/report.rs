@@ -6,10 +6,10 @@ use serde_json::json;
 use super::output::{Output, table, to_json};
 use super::remote::Remote;
 use crate::api::keys::Role;
-use crate::experiment::check_prior;
+use crate::experiment::{Settings, check_prior};
 use crate::figures::{amount, between, chance, count, lift, percent};
 use crate::proto;
-use crate::report::{Counts, compare};
+use crate::report::{Counts, compare_with};
 use crate::stats::{Beta, Cdf};
 
 fn pair(text: &str) -> Result<(f64, f64)> {
@@ -52,14 +52,20 @@ fn describe(report: &proto::Report, extra: (&str, &[String])) -> String {
     let has_value = report.variants.iter().any(|variant| variant.value_per_exposure.is_some());
     let has_pending = report.variants.iter().any(|variant| variant.pending_count > 0);
     let control = report.variants.iter().position(|variant| !variant.retired);
+    let has_data = report.variants.iter().any(|variant| variant.win_probability > 0.0);
+    let has_capped = report.variants.iter().any(|variant| variant.capped_count > 0);
     let cells = |(i, v): (usize, &proto::VariantReport)| {
         let against = |text: String| if Some(i) == control { String::new() } else { text };
         let live = |text: String| if v.retired { String::new() } else { text };
-        let cells = [
+        let counts = [
             Some(("Variant", if v.retired { format!("{} (retired)", v.id) } else { v.id.clone() })),
             Some(("Exposures", count(v.exposure_count as u64))),
             Some(("Conversions", count(v.conversion_count as u64))),
             has_pending.then(|| ("Pending", count(v.pending_count as u64))),
+            has_capped.then(|| ("Capped", count(v.capped_count as u64))),
+            has_capped.then(|| ("Value cut off", amount(v.capped_value))),
+        ];
+        let estimates = [
             Some(("Rate", percent(v.rate))),
             Some(("95% interval", between(percent, v.rate_low, v.rate_high))),
             v.value_per_exposure.map(|value| ("Value each", amount(value))),
@@ -72,12 +78,14 @@ fn describe(report: &proto::Report, extra: (&str, &[String])) -> String {
             )),
             extra.1.get(i).map(|cell| (extra.0, cell.clone())),
         ];
-        cells.into_iter().flatten().unzip()
+        counts.into_iter().chain(estimates.into_iter().filter(|_| has_data)).flatten().unzip()
     };
     let (headers, rows): (Vec<Vec<&str>>, Vec<Vec<String>>) =
         report.variants.iter().enumerate().map(cells).unzip();
     let mut text = table(headers.first().map_or(&[][..], Vec::as_slice), 1, rows) + "\n";
-    if let Some(proto::Regret { expected, low, high, even_split, .. }) = report.regret {
+    if let Some(proto::Regret { expected, low, high, even_split, .. }) =
+        report.regret.as_ref().filter(|_| has_data).cloned()
+    {
         let (lost, unit) =
             (between(amount, low, high), if has_value { "in value" } else { "conversions" });
         text += &format!(
@@ -168,12 +176,15 @@ pub struct Compare {
     /// Each variant's conversions and exposures, such as A=112/581. The first is the control
     #[arg(required = true, value_name = "NAME=C/N", value_parser = tally)]
     variants: Vec<(String, u64, u64)>,
-    /// The Beta prior of every rate
-    #[arg(long, value_name = "A,B", default_value = "1,1", value_parser = prior)]
-    prior: Beta,
+    /// The Beta prior of every rate; 1,1 is the textbook's [default: the server's, which expects small lifts]
+    #[arg(long, value_name = "A,B", value_parser = prior)]
+    prior: Option<Beta>,
     /// The loss that nobody minds, as a share of the leader's rate
     #[arg(long, value_name = "X", default_value = "0.005", value_parser = share)]
     threshold: f64,
+    /// How likely a challenger must be to beat the control; with 0, expected loss alone decides
+    #[arg(long, value_name = "X", default_value = "0.95", value_parser = share)]
+    min_win_probability: f64,
     /// Adds the probability that each rate lies in this range
     #[arg(long, value_name = "LO,HI", value_parser = range)]
     between: Option<(f64, f64)>,
@@ -186,13 +197,18 @@ impl Compare {
             .iter()
             .map(|&(ref id, conversions, exposures)| Counts { id, conversions, exposures })
             .collect();
-        let comparison = compare(&counts, self.prior, self.threshold)?;
+        let settings = Settings {
+            threshold_of_caring: self.threshold,
+            min_win_probability: self.min_win_probability,
+            ..Settings::default()
+        };
+        let comparison = compare_with(&counts, self.prior, settings)?;
         let inside = |posterior| {
             self.between
                 .map(|(low, high)| Cdf::of(posterior).below(high) - Cdf::of(posterior).below(low))
         };
         let inside: Vec<f64> =
-            comparison.variants.iter().filter_map(|variant| inside(variant.posterior)).collect();
+            comparison.variants.iter().filter_map(|variant| inside(variant.marginal)).collect();
         let report = proto::Report {
             variants: comparison.variants.into_iter().map(Into::into).collect(),
             verdict: Some(comparison.verdict.into()),

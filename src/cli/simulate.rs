@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::output::{Output, progress, read_file, table, write_file};
 use crate::chart::{Chart, Scale, Series};
-use crate::figures::{amount, chance, count, percent};
+use crate::figures::{amount, chance, count, lift, percent};
 use crate::simulate::{Results, Scenario, Score};
 
 #[derive(clap::Args)]
@@ -64,7 +64,22 @@ pub fn describe(results: &Results) -> String {
         }),
         own.coverage
             .map(|share| format!("Its 95% intervals hold {} of pages' true rates.", chance(share))),
+        own.lift_coverage
+            .map(|share| format!("Its 95% intervals hold {} of the true lifts.", chance(share))),
+        own.uneven_split_share
+            .filter(|&share| share > 0.0)
+            .map(|share| format!("It would report an uneven split in {} of runs.", chance(share))),
         stops,
+        own.stops.map(|stops| {
+            let lifts = stops.shown_lift.zip(stops.true_lift).map(|(shown, truth)| {
+                format!(", showing a mean lift of {} for a true {}", lift(shown), lift(truth))
+            });
+            format!(
+                "{} of runs chose a challenger{}.",
+                chance(stops.challenger_share),
+                lifts.unwrap_or_default()
+            )
+        }),
     ];
     for (i, note) in notes.into_iter().flatten().enumerate() {
         text += &format!("{}{note}", if i == 0 { "\n\n" } else { "\n" });

@@ -1,12 +1,15 @@
-//! Compaction: merging neighbouring periods, so that years of counts take bounded room.
+//! Compaction: merging neighbouring slices of time, so that years of counts take bounded room.
 //!
-//! Merging two periods biases a comparison only if they differ both in the variants' shares of
-//! traffic and in the overall conversion rate. The pairs that differ least are merged first.
+//! Merging two biases a comparison only if they differ both in the variants' shares of traffic and
+//! in the overall conversion rate. The pairs that differ least are merged first.
+
+use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
 use super::{Period, Tally, Timeline};
-use crate::base::{Timestamp, VariantNo};
+use crate::base::{Timestamp, VariantNo, limits};
+use crate::experiment::CandidateSet;
 
 /// A period should span no more than this share of its age, so that conversion windows and
 /// half-lives still apply to it accurately.
@@ -15,39 +18,67 @@ const SPAN_TO_AGE: f64 = 0.25;
 /// The new number of each period that is gone.
 pub(super) type Moves = FxHashMap<u32, u32>;
 
-/// Merges periods until at most `target` are left. The newest and the undated period are never
-/// merged. Returns whether any period is gone.
-pub(super) fn compact(timeline: &mut Timeline, target: usize, moves: &mut Moves) -> bool {
-    let (totals, before) = (timeline.by_variant(), timeline.periods.len());
+/// Merges away a quarter of the slices. The newest and the undated one are never merged. Returns
+/// whether any slice is gone.
+pub(super) fn compact(timeline: &mut Timeline, moves: &mut Moves) -> bool {
+    let totals = timeline.by_variant();
     // The latest exposure serves as the present, so that the same counts are always compacted alike.
     let now = timeline.periods.iter().map(|period| period.last_exposure).max().unwrap_or_default();
-    while timeline.periods.len() > target {
-        let mut pairs: Vec<(f64, usize)> = (0..timeline.periods.len().saturating_sub(2))
-            .filter(|&i| timeline.periods[i].start != Period::UNDATED)
-            .map(|i| (bias(&timeline.periods[i], &timeline.periods[i + 1], &totals, now), i))
+    let mut slices: Vec<Vec<Period>> = timeline.slices().map(Vec::from).collect();
+    let (before, target) = (slices.len(), slices.len() * 3 / 4);
+    while slices.len() > target {
+        let sums: Vec<Period> = slices.iter().map(|slice| sum(slice)).collect();
+        let mut pairs: Vec<(f64, usize)> = (0..sums.len().saturating_sub(2))
+            .filter(|&i| sums[i].start != Period::UNDATED)
+            .map(|i| (bias(&sums[i], &sums[i + 1], &totals, now), i))
             .collect();
         if pairs.is_empty() {
             break;
         }
         pairs.sort_by(|a, b| a.0.total_cmp(&b.0));
-        pairs.truncate((timeline.periods.len() - target).min(pairs.len().div_ceil(4)));
-        let mut taken = vec![false; timeline.periods.len()];
+        pairs.truncate((slices.len() - target).min(pairs.len().div_ceil(4)));
+        let mut taken = vec![false; slices.len()];
         for (_, i) in pairs {
             if !(taken[i] || taken[i + 1]) {
                 (taken[i], taken[i + 1]) = (true, true);
-                let later = timeline.periods[i + 1].clone();
-                let earlier = &mut timeline.periods[i];
-                moves
-                    .values_mut()
-                    .filter(|to| **to == later.number)
-                    .for_each(|to| *to = earlier.number);
-                moves.insert(later.number, earlier.number);
-                earlier.absorb(later);
+                let later = std::mem::take(&mut slices[i + 1]);
+                merge(&mut slices[i], later, moves);
             }
         }
-        timeline.periods.retain(|period| !moves.contains_key(&period.number));
+        slices.retain(|slice| !slice.is_empty());
     }
-    timeline.periods.len() < before
+    let is_shorter = slices.len() < before;
+    timeline.periods = slices.into_iter().flatten().collect();
+    is_shorter
+}
+
+fn sum(slice: &[Period]) -> Period {
+    let mut sum = slice[0].clone();
+    slice[1..].iter().for_each(|period| sum.absorb(period));
+    sum
+}
+
+/// Joins the periods that have the same candidates. If too many are left, the smallest are mixed.
+fn merge(slice: &mut Vec<Period>, later: Vec<Period>, moves: &mut Moves) {
+    let (start, through) = (slice[0].start, later[0].through);
+    let mut join = |slice: &mut Vec<Period>, period: Period| {
+        let Some(kept) = slice.iter_mut().find(|kept| kept.candidates == period.candidates) else {
+            return slice.push(period);
+        };
+        moves.values_mut().filter(|to| **to == period.number).for_each(|to| *to = kept.number);
+        moves.insert(period.number, kept.number);
+        kept.absorb(&period);
+    };
+    later.into_iter().for_each(|period| join(slice, period));
+    if slice.len() > limits::CANDIDATE_SETS {
+        slice.sort_by_cached_key(|period| {
+            (period.candidates == CandidateSet::MIXED, Reverse(period.total().exposures))
+        });
+        for period in slice.split_off(limits::CANDIDATE_SETS) {
+            join(slice, Period { candidates: CandidateSet::MIXED, ..period });
+        }
+    }
+    slice.iter_mut().for_each(|period| (period.start, period.through) = (start, through));
 }
 
 /// The squared bias, in standard errors and up to a constant, that merging `a` and `b` could cause.

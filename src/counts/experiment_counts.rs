@@ -1,11 +1,13 @@
 //! Everything that has been counted for one experiment, in bounded room.
 
 use super::compaction::{Moves, compact};
-use super::{Count, SegmentTree, Timeline};
+use super::{Count, Period, SegmentTree, Timeline};
 use crate::base::{Segment, VariantNo};
 use crate::experiment::Experiment;
 
-const MOST_PERIODS: usize = 256;
+const MOST_SLICES: usize = 256;
+/// A slice has a period for each set of candidates.
+const MOST_PERIODS: usize = 1_024;
 
 /// The tree may hold `SPARE_CELLS`, plus `CELLS_PER_PAIR` for each pair of segment and variant.
 const SPARE_CELLS: usize = 500_000;
@@ -27,11 +29,12 @@ impl ExperimentCounts {
         if self.segments.is_none() && !count.segment.is_root() {
             self.segments = Some(Box::new(SegmentTree::rooted_in(&self.timeline)));
         }
+        let made = self.timeline.periods_made;
         let period = self.timeline.add(count);
         if let Some(segments) = &mut self.segments {
             segments.add(&count.segment, count.variant, period, count.tally);
         }
-        if self.timeline.periods.len() > MOST_PERIODS || self.fullness() > 1.0 {
+        if (self.timeline.periods_made != made && self.is_too_long()) || self.fullness() > 1.0 {
             self.compact();
         }
     }
@@ -45,6 +48,10 @@ impl ExperimentCounts {
         }
     }
 
+    fn is_too_long(&self) -> bool {
+        self.timeline.periods.len() > MOST_PERIODS || self.timeline.slices().count() > MOST_SLICES
+    }
+
     /// The share of its allowed cells that the tree of segments uses.
     fn fullness(&self) -> f64 {
         let fullness =
@@ -52,7 +59,7 @@ impl ExperimentCounts {
         self.segments.as_deref().map_or(0.0, fullness)
     }
 
-    /// Merges away a quarter of the periods, and repeats that until the segments have room to spare.
+    /// Merges away a quarter of the slices, and repeats that until there is room to spare.
     fn compact(&mut self) {
         let (fullness, mut moves) = (self.fullness(), Moves::default());
         let sample = self.segments.as_deref().map(SegmentTree::sample).unwrap_or_default();
@@ -61,11 +68,9 @@ impl ExperimentCounts {
             sample.iter().map(|&(node, n)| n as f64 * node.share_left(moves) / draws).sum::<f64>()
         };
         let timeline = &mut self.timeline;
-        loop {
-            let target = timeline.periods.len() * 3 / 4;
-            if !compact(timeline, target, &mut moves) || fullness * left(&moves) <= 0.8 {
-                break;
-            }
+        while compact(timeline, &mut moves)
+            && (fullness * left(&moves) > 0.8 || timeline.periods.len() > MOST_PERIODS * 7 / 8)
+        {
         }
         if let Some(segments) = &mut self.segments {
             segments.rearrange(|_, period| Some(moves.get(&period).copied().unwrap_or(period)));
@@ -84,8 +89,7 @@ impl ExperimentCounts {
         if let Some(segments) = &mut self.segments {
             segments.rearrange(|variant, period| listed(variant).then_some(period));
         }
-        self.timeline.periods.iter_mut().for_each(|p| p.tallies.retain(|entry| listed(entry.0)));
-        self.timeline.periods.retain(|period| !period.tallies.is_empty());
+        self.timeline.retain(listed);
     }
 
     /// All counts, in a fixed order: by segment as they appeared, then by period and variant.
@@ -110,9 +114,17 @@ impl ExperimentCounts {
             };
             cells.sort_by_key(|cell| (cell.0, cell.1));
             let counts = cells.into_iter().map(|(place, variant, tally)| {
-                let period = &self.timeline.periods[place];
-                let (period, time) = (period.start, period.last_exposure);
-                Count { period, time, variant, segment: segment.clone(), tally }
+                let Period { start: period, last_exposure: time, candidates, .. } =
+                    self.timeline.periods[place];
+                Count {
+                    period,
+                    time,
+                    candidates,
+                    variant,
+                    segment: segment.clone(),
+                    tally,
+                    ..Count::default()
+                }
             });
             (index, counts.collect())
         })
@@ -124,6 +136,7 @@ mod tests {
     use super::*;
     use crate::base::Timestamp;
     use crate::counts::Tally;
+    use crate::experiment::CandidateSet;
 
     #[test]
     fn segments_keep_every_count_when_their_periods_are_compacted() {
@@ -133,7 +146,7 @@ mod tests {
             (ExperimentCounts::default(), Tally { value: 2.0, ..Tally::of(1, 3) });
         for time in (0..150).map(Timestamp) {
             for segment in pages.iter().cloned() {
-                counts.add(&Count { period: time, time, variant: VariantNo(0), segment, tally });
+                counts.add(&Count { period: time, time, segment, tally, ..Count::default() });
             }
         }
         assert!((0.4..=1.0).contains(&counts.fullness()), "{}", counts.fullness());
@@ -145,12 +158,31 @@ mod tests {
     }
 
     #[test]
+    fn any_number_of_candidate_sets_takes_bounded_room_and_the_busy_ones_stay_apart() {
+        let mut counts = ExperimentCounts::default();
+        for time in 0..400 {
+            let rare = (0..30).map(|set| (CandidateSet(100 + 30 * time + set), 1));
+            for (candidates, exposures) in
+                [(CandidateSet(2), 50), (CandidateSet(3), 40)].into_iter().chain(rare)
+            {
+                let (time, tally) = (Timestamp(time.into()), Tally::of(0, exposures));
+                counts.add(&Count { period: time, time, candidates, tally, ..Count::default() });
+            }
+        }
+        let periods = &counts.timeline.periods;
+        assert!(periods.len() <= MOST_PERIODS && counts.timeline.slices().count() > 40);
+        assert_eq!(counts.timeline.total().exposures, 400 * 120);
+        let first = periods.iter().filter(|period| period.candidates == CandidateSet(2));
+        assert_eq!(first.map(|period| period.total().exposures).sum::<u64>(), 400 * 50);
+    }
+
+    #[test]
     fn a_few_busy_segments_among_many_idle_ones_cost_no_more_periods_than_needed() {
         let mut counts = ExperimentCounts::default();
         let mut add = |page: u32, variant, time| {
             let (segment, time) = (Segment::parse(&[page.to_string()]).unwrap(), Timestamp(time));
             let (variant, tally) = (VariantNo(variant), Tally::EXPOSURE);
-            counts.add(&Count { period: time, time, variant, segment, tally });
+            counts.add(&Count { period: time, time, variant, segment, tally, ..Count::default() });
         };
         (0..50_000).for_each(|page| add(page, 0, 0));
         for (time, page) in (1..200).flat_map(|time| (0..20).map(move |page| (time, page))) {

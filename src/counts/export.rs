@@ -13,12 +13,12 @@ const PAGE_BYTES: usize = 2 << 20;
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct ExportCursor {
     segment: usize,
-    /// The start of the row's period, and its variant's number.
-    row: (i64, u32),
+    /// The start of the row's period, its candidates, and its variant's number.
+    row: (i64, u32, u32),
 }
 
-fn row_of(count: &Count) -> (i64, u32) {
-    (count.period.0, count.variant.0)
+fn row_of(count: &Count) -> (i64, u32, u32) {
+    (count.period.0, count.candidates.0, count.variant.0)
 }
 
 /// Up to `most` rows, and where the next page starts if there is one.
@@ -46,6 +46,7 @@ pub fn export(
                 variant_id,
                 segment: count.segment.clone(),
                 time,
+                candidates: count.candidates,
                 tally: count.tally,
             });
         }

@@ -2,13 +2,14 @@
 
 use super::{Count, Period, Tally};
 use crate::base::{Result, Segment, Span, Timestamp, require};
-use crate::experiment::Experiment;
+use crate::experiment::{CandidateSet, Experiment};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ImportRow {
     pub variant_id: String,
     pub segment: Segment,
     pub time: Option<Timestamp>,
+    pub candidates: CandidateSet,
     pub tally: Tally,
 }
 
@@ -35,9 +36,11 @@ impl ImportRow {
         Ok(Count {
             period: self.time.unwrap_or(Period::UNDATED),
             time: self.time.unwrap_or(now).min(now),
+            candidates: self.candidates,
             variant,
             segment: self.segment.clone(),
             tally: self.tally,
+            ..Count::default()
         })
     }
 }

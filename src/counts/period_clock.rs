@@ -1,12 +1,12 @@
 //! Deciding when one period ends and the next begins.
 
-use super::Count;
+use super::{Count, Period, Tally, Timeline};
 use crate::base::{Span, Timestamp};
 use crate::experiment::Experiment;
 
 /// The model cannot see a shift in the rates within a period, so a period ends at any of these limits.
 const LONGEST: Span = Span::hours(1);
-const MOST_EXPOSURES: u32 = 10_000;
+const MOST_EXPOSURES: u64 = 10_000;
 const MOST_CONVERSIONS: u64 = 100;
 
 #[derive(Clone, Debug, Default)]
@@ -14,17 +14,34 @@ pub struct PeriodClock {
     start: Timestamp,
     /// How many variants had been made, and how many were live, when the period began.
     variants: (u32, usize),
-    exposures: u32,
+    exposures: u64,
     conversions: u64,
 }
 
 impl PeriodClock {
+    /// A clock that goes on with the latest period, so that a restart does not end it.
+    pub fn resumed(experiment: &Experiment, timeline: &Timeline, now: Timestamp) -> Self {
+        // An imported period starts and ends at one instant, or is undated.
+        let is_own = |period: &Period| {
+            Period::UNDATED < period.start && period.start < period.last_exposure.min(now)
+        };
+        let Some(slice) = timeline.slices().rfind(|slice| slice.iter().any(is_own)) else {
+            return Self::default();
+        };
+        let start = slice[0].start;
+        let mut changes = experiment.variants.iter().flat_map(|v| [v.added, v.retired]).flatten();
+        if changes.any(|time| time > start) {
+            return Self::default();
+        }
+        let Tally { exposures, conversions, .. } = slice.iter().map(Period::total).sum();
+        Self { start, variants: variants_of(experiment), exposures, conversions }
+    }
     /// Notes one exposure, and returns the start of the period that it belongs to.
     pub fn expose(&mut self, experiment: &Experiment, now: Timestamp) -> Timestamp {
         let window = experiment.settings.conversion_window;
         let shortest_scale = window.min(experiment.settings.half_life.unwrap_or(window));
         let longest = LONGEST.min(Span(shortest_scale.0 / 4));
-        let variants = (experiment.variants.made(), experiment.variants.live().len());
+        let variants = variants_of(experiment);
         if variants != self.variants
             || now - self.start > longest
             || self.exposures >= MOST_EXPOSURES
@@ -46,4 +63,8 @@ impl PeriodClock {
             self.conversions = self.conversions.saturating_add(count.tally.conversions);
         }
     }
+}
+
+fn variants_of(experiment: &Experiment) -> (u32, usize) {
+    (experiment.variants.made(), experiment.variants.live().len())
 }

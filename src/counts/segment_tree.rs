@@ -6,6 +6,7 @@ use hashbrown::HashTable;
 use rustc_hash::FxHashSet;
 
 use super::compaction::Moves;
+use super::period::add_to;
 use super::{Tally, Timeline};
 use crate::base::{Segment, VariantNo, limits};
 
@@ -293,7 +294,7 @@ impl SegmentTree {
         let mut timeline = whole.emptied();
         let indexes = whole.indexes();
         for (variant, period, tally) in nodes.iter().flat_map(|&node| self.nodes[node].tallies()) {
-            timeline.periods[indexes[&period]].add(variant, tally);
+            add_to(&mut timeline.periods[indexes[&period]].tallies, variant, tally);
         }
         timeline
     }

@@ -2,95 +2,58 @@
 
 use rustc_hash::FxHashMap;
 
-use super::Tally;
-use crate::base::{Segment, Span, Timestamp, VariantNo};
-
-/// An addition to an experiment's counts.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Count {
-    /// The start of the period, or [`Period::UNDATED`].
-    pub period: Timestamp,
-    /// When the latest of these exposures took place.
-    pub time: Timestamp,
-    pub variant: VariantNo,
-    pub segment: Segment,
-    pub tally: Tally,
-}
-
-/// Visitors who arrived together, and so can be compared.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Period {
-    /// Stays the same when other periods come or go. Segments' cells refer to it.
-    pub number: u32,
-    pub start: Timestamp,
-    /// The start of the last period that was merged into this one.
-    pub through: Timestamp,
-    pub last_exposure: Timestamp,
-    /// Ordered by variant.
-    pub tallies: Vec<(VariantNo, Tally)>,
-}
-
-impl Period {
-    /// The start of the one period that holds all counts imported without a time.
-    pub const UNDATED: Timestamp = Timestamp(-1);
-
-    pub fn total(&self) -> Tally {
-        self.tallies.iter().map(|(_, tally)| *tally).sum()
-    }
-
-    /// When the last of its visitors can no longer convert.
-    pub fn closes(&self, window: Span) -> Timestamp {
-        if self.start == Self::UNDATED { Self::UNDATED } else { self.last_exposure + window }
-    }
-
-    /// The weight of its counts: 1 when they are new, and half as much after each `half_life`.
-    pub fn freshness(&self, half_life: Option<Span>, now: Timestamp) -> f64 {
-        let Some(half_life) = half_life else { return 1.0 };
-        let start = if self.start == Self::UNDATED { self.last_exposure } else { self.start };
-        let age = ((now - start).0 + (now - self.last_exposure).0).max(0) as f64 / 2.0;
-        let weight = (-age / half_life.0 as f64).exp2();
-        if weight < 1e-15 { 0.0 } else { weight }
-    }
-
-    pub(super) fn absorb(&mut self, later: Self) {
-        self.through = later.through;
-        self.last_exposure = self.last_exposure.max(later.last_exposure);
-        later.tallies.into_iter().for_each(|(variant, tally)| self.add(variant, tally));
-    }
-
-    pub(super) fn add(&mut self, variant: VariantNo, tally: Tally) {
-        match self.tallies.binary_search_by_key(&variant, |entry| entry.0) {
-            Ok(index) => self.tallies[index].1 += tally,
-            Err(index) => self.tallies.insert(index, (variant, tally)),
-        }
-    }
-}
+use super::period::add_to;
+use super::{Count, Excess, Period, Tally};
+use crate::base::{Span, Timestamp, VariantNo, limits};
+use crate::experiment::CandidateSet;
 
 /// The counts of an experiment, or of one segment of it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Timeline {
-    /// Ordered by start.
+    /// Ordered by start. Those with the same start differ in their candidates, and make up a slice.
     pub periods: Vec<Period>,
     /// How many periods there have ever been, which numbers the next one.
     pub periods_made: u32,
+    /// Ordered by variant. It is kept for the whole experiment only.
+    pub excess: Vec<(VariantNo, Excess)>,
 }
 
 impl Timeline {
     /// Adds `count` to its period, or to the one that its period was merged into. Returns the
     /// number of that period.
     pub fn add(&mut self, count: &Count) -> u32 {
-        let index = self.periods.partition_point(|period| period.through < count.period);
-        if self.periods.get(index).is_none_or(|period| count.period < period.start) {
-            let (number, start) = (self.periods_made, count.period);
-            let (last_exposure, tallies) = (count.time, Vec::new());
-            self.periods
-                .insert(index, Period { number, start, through: start, last_exposure, tallies });
-            self.periods_made = number.wrapping_add(1);
+        if count.excess != Excess::default() {
+            add_to(&mut self.excess, count.variant, count.excess);
         }
-        let period = &mut self.periods[index];
-        period.last_exposure = period.last_exposure.max(count.time);
-        period.add(count.variant, count.tally);
-        period.number
+        let index = self.find_or_make(count);
+        self.periods[index].add(count);
+        self.periods[index].number
+    }
+
+    fn find_or_make(&mut self, count: &Count) -> usize {
+        let first = self.periods.partition_point(|period| period.through < count.period);
+        let size = self.periods[first..].iter().take_while(|p| p.start <= count.period).count();
+        let slice = &self.periods[first..first + size];
+        let find = |set| slice.iter().position(|period| period.candidates == set);
+        let has_room = size < limits::CANDIDATE_SETS || find(count.candidates).is_some();
+        let candidates = if has_room { count.candidates } else { CandidateSet::MIXED };
+        if let Some(place) = find(candidates) {
+            return first + place;
+        }
+        let (start, through) = slice
+            .first()
+            .map_or((count.period, count.period), |other| (other.start, other.through));
+        let (number, last_exposure) = (self.periods_made, count.time);
+        let period =
+            Period { number, start, through, last_exposure, candidates, ..Period::default() };
+        self.periods.insert(first + size, period);
+        self.periods_made = number.wrapping_add(1);
+        first + size
+    }
+
+    /// The periods of each stretch of time.
+    pub fn slices(&self) -> impl DoubleEndedIterator<Item = &[Period]> {
+        self.periods.chunk_by(|a, b| a.start == b.start)
     }
 
     pub fn total(&self) -> Tally {
@@ -107,10 +70,24 @@ impl Timeline {
         totals
     }
 
+    pub fn excess_of(&self, variant: VariantNo) -> Excess {
+        let found = self.excess.binary_search_by_key(&variant, |entry| entry.0);
+        found.map(|index| self.excess[index].1).unwrap_or_default()
+    }
+
     /// The same periods with nothing in them.
     pub fn emptied(&self) -> Self {
-        let periods = self.periods.iter().map(|period| Period { tallies: Vec::new(), ..*period });
-        Self { periods: periods.collect(), periods_made: self.periods_made }
+        let periods = self.periods.iter().map(Period::emptied).collect();
+        Self { periods, periods_made: self.periods_made, excess: Vec::new() }
+    }
+
+    pub(super) fn retain(&mut self, keep: impl Fn(VariantNo) -> bool) {
+        for period in &mut self.periods {
+            period.tallies.retain(|entry| keep(entry.0));
+            period.delays.retain(|((variant, _), _)| keep(*variant));
+        }
+        self.periods.retain(|period| !period.tallies.is_empty());
+        self.excess.retain(|entry| keep(entry.0));
     }
 
     /// The index of each period, by its number.
@@ -121,5 +98,10 @@ impl Timeline {
     /// The next moment after `now` at which a period's windows have all closed.
     pub fn next_closing(&self, window: Span, now: Timestamp) -> Option<Timestamp> {
         self.periods.iter().map(|period| period.closes(window)).filter(|&time| time > now).min()
+    }
+
+    /// When the last visitor's window closes.
+    pub fn last_closing(&self, window: Span) -> Option<Timestamp> {
+        self.periods.iter().map(|period| period.closes(window)).max()
     }
 }

@@ -73,7 +73,7 @@ pub fn all(
         amount(regret.even_split)
     );
     let hindsight = if is_segmented {
-        "From the totals of all segments, so it can differ from the table."
+        "Earlier points come from the totals of all segments."
     } else {
         "From the visitors who had come by then."
     };

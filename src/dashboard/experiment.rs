@@ -71,6 +71,8 @@ fn variants(experiment: &Experiment, report: &Report, controls: Option<Controls<
     let (control, has_value) =
         (experiment.variants.live()[0], experiment.settings.goal.max_value.is_some());
     let mut rows: Vec<(usize, &VariantReport)> = report.variants.iter().enumerate().collect();
+    let has_data = rows.iter().any(|row| row.1.win_probability > 0.0);
+    let has_capped = rows.iter().any(|row| row.1.capped_count > 0);
     let is_long = rows.len() > ROWS_IN_VIEW;
     if is_long {
         rows.sort_by(|a, b| b.1.win_probability.total_cmp(&a.1.win_probability));
@@ -82,6 +84,7 @@ fn variants(experiment: &Experiment, report: &Report, controls: Option<Controls<
                 th.text { "Variant" } th.text { "Chance to be best" } th { "Rate" }
                 @if has_value { th { "Value each" } }
                 th { "Lift" } th { "Expected loss" } th { "Exposures" } th { "Conversions" } th { "Pending" }
+                @if has_capped { th { "Capped" } }
                 @if controls.is_some() { th { "Actions" } }
             } }
             tbody { @for (position, variant) in rows {
@@ -93,14 +96,15 @@ fn variants(experiment: &Experiment, report: &Report, controls: Option<Controls<
                         @if experiment.winner().is_some_and(|winner| winner.id == variant.id) { span.badge.running { "winner" } }
                         @if let Some(payload) = &experiment.variants[position].payload { small.clipped { (format!("{:.200}", payload.to_string())) } }
                     }
-                    td.text { @if !variant.retired {
+                    td.text { @if has_data && !variant.retired {
                         progress value=(format!("{:.3}", variant.win_probability)) aria-hidden="true" {} " " (chance(variant.win_probability))
                     } }
-                    td { (percent(variant.rate)) small { (between(percent, variant.rate_interval.0, variant.rate_interval.1)) } }
-                    @if let Some(value) = variant.value_per_exposure { td { (amount(value)) } }
-                    td { @if position != control { (lift(variant.lift)) small { (between(lift, variant.lift_interval.0, variant.lift_interval.1)) } } }
-                    td { @if !variant.retired { (if has_value { amount(variant.expected_loss) } else { percent(variant.expected_loss) }) } }
+                    td { @if has_data { (percent(variant.rate)) small { (between(percent, variant.rate_interval.0, variant.rate_interval.1)) } } }
+                    @if let Some(value) = variant.value_per_exposure { td { @if has_data { (amount(value)) } } }
+                    td { @if has_data && position != control { (lift(variant.lift)) small { (between(lift, variant.lift_interval.0, variant.lift_interval.1)) } } }
+                    td { @if has_data && !variant.retired { (if has_value { amount(variant.expected_loss) } else { percent(variant.expected_loss) }) } }
                     td { (count(variant.exposure_count)) } td { (count(variant.conversion_count)) } td { (count(variant.pending_count)) }
+                    @if has_capped { td { (count(variant.capped_count)) small { (amount(variant.capped_value)) " cut off" } } }
                     @if let Some(controls) = controls { td { @if !variant.retired { (controls.for_variant(&variant.id)) } } }
                 }
             } }

@@ -114,7 +114,7 @@ fn table(rows: &[ListItem], search: &Search, now: Timestamp) -> Markup {
                         dl {
                             div { dt { "Exposures" } dd { (count(summary.exposures)) } }
                             div { dt { "Conversions" } dd { (count(summary.conversions)) } }
-                            div { dt { "Leader wins" } dd { (leader.map(|leader| chance(leader.win_probability)).unwrap_or_default()) } }
+                            div { dt { "Leader wins" } dd { (leader.and_then(|leader| leader.win_probability).map(chance).unwrap_or_default()) } }
                         }
                     }
                 }

@@ -15,5 +15,5 @@ mod tests;
 
 pub use clock::Clock;
 pub use context::Engine;
-pub use state::ExperimentState;
+pub use state::{Aggregates, ExperimentState};
 pub use tasks::start;

@@ -214,23 +214,27 @@ impl Experiment {
         if allows(state) { Ok(()) } else { Err(Error::Precondition(message())) }
     }
 
-    /// The review that is due now, if any.
-    pub fn review(&self, now: Timestamp) -> Option<Review> {
-        self.lifecycle.review(&self.settings, now).filter(|_| !self.has_unknown_settings)
+    /// The review that is due now, if any, given when the last conversion window closes.
+    pub fn review(&self, last_closing: Option<Timestamp>, now: Timestamp) -> Option<Review> {
+        self.lifecycle
+            .review(&self.settings, last_closing, now)
+            .filter(|_| !self.has_unknown_settings)
     }
 
-    /// When to review again if no count changes, given when conversion windows next close.
+    /// When to review again if no count changes, given when the verdict may next change by itself.
     pub fn next_review(
         &self,
-        next_closing: Option<Timestamp>,
+        next_change: Option<Timestamp>,
+        last_closing: Option<Timestamp>,
         now: Timestamp,
     ) -> Option<Timestamp> {
-        let next = self.lifecycle.next_review(&self.settings, next_closing, now);
+        let next = self.lifecycle.next_review(&self.settings, next_change, last_closing, now);
         next.filter(|_| !self.has_unknown_settings)
     }
 
-    /// Concludes on the verdict's `winner`. Without one, it ends if this review is the last.
+    /// Concludes on the verdict's `winner`, unless it is paused. Without one, it ends if this review is the last.
     pub fn act_on(&mut self, review: Review, winner: Option<&Id>) {
+        let winner = winner.filter(|_| self.lifecycle.status == Status::Active);
         match winner.and_then(|id| self.variants.position_of(id.as_str())) {
             Some(position) => {
                 self.lifecycle.status = Status::Concluded { winner: self.variants[position].number }

@@ -29,6 +29,17 @@ pub enum Reason {
     Degraded,
 }
 
+/// Stands for the variants that a draw was among. Only visitors with the same set are comparable.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct CandidateSet(pub u32);
+
+impl CandidateSet {
+    /// All the variants that were live.
+    pub const ALL: Self = Self(0);
+    /// Several sets, which there was no room to tell apart.
+    pub const MIXED: Self = Self(1);
+}
+
 /// The positions of the live variants that a visit may be shown, ascending and never empty.
 #[derive(Clone, Debug)]
 pub struct Candidates<'a>(Cow<'a, [usize]>);
@@ -57,6 +68,17 @@ impl<'a> Candidates<'a> {
 
     pub fn positions(&self) -> &[usize] {
         &self.0
+    }
+
+    pub fn set(&self, experiment: &Experiment) -> CandidateSet {
+        if self.0.len() == experiment.variants.live().len() {
+            return CandidateSet::ALL;
+        }
+        let numbers = self.0.iter().flat_map(|&k| experiment.variants[k].number.0.to_le_bytes());
+        let hash = blake3::hash(&numbers.collect::<Vec<u8>>());
+        // Nine digits pass through a spreadsheet unharmed.
+        let digest = u32::from_le_bytes(std::array::from_fn(|i| hash.as_bytes()[i]));
+        CandidateSet(2 + digest % 999_999_998)
     }
 
     /// What an uncounted visit is shown: the control, or else the first candidate.

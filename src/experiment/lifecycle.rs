@@ -19,7 +19,8 @@ pub enum LifecycleState {
     Paused,
     /// Serves its winner.
     Concluded,
-    /// Reached its `end_time` without a winner, and serves the control.
+    /// Reached its `end_time` without a winner, and serves the control. It may still get one when
+    /// its last conversion window closes.
     Ended,
 }
 
@@ -90,16 +91,31 @@ impl Lifecycle {
             .then(|| self.began(settings) + self.paused_for + settings.min_duration)
     }
 
-    /// The `end_time`, unless the experiment has already been concluded or ended.
-    fn pending_end(&self, settings: &Settings) -> Option<Timestamp> {
-        let open = matches!(self.status, Status::Active | Status::Paused { .. });
-        settings.end_time.filter(|_| open)
+    /// When it finishes at the latest: once enrolment has ended and the last visitor's window has
+    /// closed. A paused experiment gets no winner, so it has nothing to wait for.
+    fn last_review(
+        &self,
+        settings: &Settings,
+        last_closing: Option<Timestamp>,
+    ) -> Option<Timestamp> {
+        match self.status {
+            Status::Active => {
+                settings.end_time.map(|end| last_closing.map_or(end, |last| last.max(end)))
+            }
+            Status::Paused { .. } => settings.end_time,
+            Status::Concluded { .. } | Status::Ended => None,
+        }
     }
 
-    pub(super) fn review(&self, settings: &Settings, now: Timestamp) -> Option<Review> {
-        match self.pending_end(settings) {
-            // Judged as of the end, so that the result does not depend on when the server was up.
-            Some(end) if end <= now => Some(Review { as_of: end, last: true }),
+    pub(super) fn review(
+        &self,
+        settings: &Settings,
+        last_closing: Option<Timestamp>,
+        now: Timestamp,
+    ) -> Option<Review> {
+        match self.last_review(settings, last_closing) {
+            // Judged as of then, so that the result does not depend on when the server was up.
+            Some(as_of) if as_of <= now => Some(Review { as_of, last: true }),
             _ => (self.earliest_conclusion(settings).filter(|&earliest| earliest <= now))
                 .map(|_| Review { as_of: now, last: false }),
         }
@@ -108,11 +124,12 @@ impl Lifecycle {
     pub(super) fn next_review(
         &self,
         settings: &Settings,
-        next_closing: Option<Timestamp>,
+        next_change: Option<Timestamp>,
+        last_closing: Option<Timestamp>,
         now: Timestamp,
     ) -> Option<Timestamp> {
         let automatic = (self.earliest_conclusion(settings))
-            .and_then(|earliest| if earliest > now { Some(earliest) } else { next_closing });
-        automatic.into_iter().chain(self.pending_end(settings)).min()
+            .and_then(|earliest| if earliest > now { Some(earliest) } else { next_change });
+        automatic.into_iter().chain(self.last_review(settings, last_closing)).min()
     }
 }

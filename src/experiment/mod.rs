@@ -11,7 +11,7 @@ mod variants;
 
 pub use definition::Experiment;
 pub use draft::Draft;
-pub use eligibility::{Candidates, Eligibility, Reason, Visit};
+pub use eligibility::{CandidateSet, Candidates, Eligibility, Reason, Visit};
 pub use lifecycle::{Lifecycle, LifecycleState, Review, Status};
 pub use settings::{BrowserAccess, Goal, GoalKind, Mode, Settings};
 pub use toml_file::TomlFile;

@@ -75,6 +75,7 @@ pub struct Settings {
     pub assignment_ttl: Option<Span>,
     pub sticky_per_segment: bool,
     pub threshold_of_caring: f64,
+    pub min_win_probability: f64,
     pub manual_conclusion: bool,
     pub min_duration: Span,
     pub start_time: Option<Timestamp>,
@@ -96,6 +97,7 @@ impl Default for Settings {
             assignment_ttl: None,
             sticky_per_segment: false,
             threshold_of_caring: 0.005,
+            min_win_probability: 0.95,
             manual_conclusion: false,
             min_duration: Span::days(7),
             start_time: None,
@@ -145,6 +147,9 @@ impl Settings {
                 format!("must be above 0 and at most 1, not {value}")
             })?;
         }
+        require((0.0..1.0).contains(&self.min_win_probability), "min_win_probability", || {
+            format!("must be at least 0 and below 1, not {}", self.min_win_probability)
+        })?;
         require(self.min_share * live_variants as f64 <= 1.0 + 1e-9, "min_share", || {
             format!(
                 "a floor of {} for each of {live_variants} variants is more than all the traffic",

@@ -1,6 +1,6 @@
 //! Which counts a fit looks at, and with what weight.
 
-use crate::base::Timestamp;
+use crate::base::{Span, Timestamp};
 use crate::counts::Period;
 use crate::experiment::Experiment;
 
@@ -12,8 +12,7 @@ const RETIRED_IN_FIT: usize = 16;
 pub enum DataWindow {
     /// Everything up to now, faded by the `half_life`. Choices are drawn from this.
     Present(Timestamp),
-    /// The same, from visitors whose window has closed. A variant that converts sooner looks
-    /// better early, so a verdict sees only these.
+    /// The same, from visitors whose window has closed. A verdict must hold for these too.
     Closed(Timestamp),
     /// Every variant and period at full weight, to judge the past by.
     Hindsight,
@@ -21,11 +20,19 @@ pub enum DataWindow {
 
 impl DataWindow {
     pub fn weight(self, period: &Period, experiment: &Experiment) -> f64 {
-        let settings = &experiment.settings;
+        let (settings, window) = (&experiment.settings, experiment.settings.conversion_window);
+        // Age is counted up to the newest visitor that there can be.
+        let fade = |newest: Timestamp| {
+            period.freshness(
+                settings.half_life,
+                settings.end_time.map_or(newest, |end| end.min(newest)),
+            )
+        };
         match self {
             Self::Hindsight => 1.0,
-            Self::Closed(now) if period.closes(settings.conversion_window) > now => 0.0,
-            Self::Present(now) | Self::Closed(now) => period.freshness(settings.half_life, now),
+            Self::Closed(now) if period.closes(window) > now => 0.0,
+            Self::Closed(now) => fade(now + Span(-window.0)),
+            Self::Present(now) => fade(now),
         }
     }
 

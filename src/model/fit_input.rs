@@ -2,28 +2,27 @@
 
 use std::sync::Arc;
 
-use super::metric_fit::{Measure, MetricFit};
+use super::metric_fit::{MetricFit, MetricInput};
 use super::segment_model::FitContext;
 use super::tree_layout::TreeLayout;
-use super::{DataWindow, Posterior, SegmentModel};
+use super::{DataWindow, Measure, SegmentModel, WindowedCounts};
 use crate::base::Timestamp;
 use crate::counts::{ExperimentCounts, Period};
 use crate::experiment::{Experiment, Variant};
-use crate::stats::pooling::{self, TreeData};
 
 /// A copy of an experiment's counts, which can be fitted while counting goes on.
 pub struct FitInput {
     layout: TreeLayout,
     context: FitContext,
-    rates: MetricFit<TreeData>,
-    values: Option<MetricFit<TreeData>>,
-    closed: Option<MetricFit<TreeData>>,
+    rates: MetricInput,
+    values: Option<MetricInput>,
+    closed: Option<MetricInput>,
 }
 
 /// Which segments are copied.
 #[derive(Clone, Copy)]
 enum Scope<'a> {
-    Whole(Timestamp),
+    Whole,
     /// The root and these whole branches. The others have had no counts since this fit.
     Part(&'a [usize], &'a SegmentModel),
 }
@@ -35,7 +34,7 @@ impl FitInput {
         counts: &ExperimentCounts,
         now: Timestamp,
     ) -> Option<Self> {
-        Self::of(experiment, counts, Scope::Whole(now))
+        Self::of(experiment, counts, Scope::Whole, now)
     }
 
     /// Copies only the [touched](crate::counts::SegmentTree::touched) `nodes`. The root stays as
@@ -45,69 +44,75 @@ impl FitInput {
         counts: &ExperimentCounts,
         nodes: &[usize],
         whole: &SegmentModel,
+        now: Timestamp,
     ) -> Option<Self> {
-        Self::of(experiment, counts, Scope::Part(nodes, whole))
+        Self::of(experiment, counts, Scope::Part(nodes, whole), now)
     }
 
-    fn of(experiment: &Experiment, counts: &ExperimentCounts, scope: Scope<'_>) -> Option<Self> {
+    fn of(
+        experiment: &Experiment,
+        counts: &ExperimentCounts,
+        scope: Scope<'_>,
+        now: Timestamp,
+    ) -> Option<Self> {
         let (timeline, segments) = (&counts.timeline, counts.segments.as_deref()?);
-        let (time, order_prior) = match scope {
-            Scope::Whole(now) => {
-                (now, Posterior::fit(experiment, timeline, DataWindow::Present(now)).order_prior)
-            }
-            Scope::Part(_, whole) => (whole.context.time, whole.context.order_prior),
-        };
-        let positions = DataWindow::Present(time).variants(experiment);
-        let variants: Vec<&Variant> = positions.iter().map(|&k| &experiment.variants[k]).collect();
-        let (revision, is_part) = (experiment.revision, matches!(scope, Scope::Part(..)));
+        let whole = if let Scope::Part(_, whole) = scope { Some(whole) } else { None };
+        let time = whole.map_or(now, |whole| whole.context.time);
+        let present = WindowedCounts::of(experiment, timeline, DataWindow::Present(time), now);
+        let variants: Vec<&Variant> =
+            present.positions.iter().map(|&k| &experiment.variants[k]).collect();
         let mut layout = TreeLayout::of(timeline, &variants);
         let nodes = match scope {
-            Scope::Whole(_) => layout.number(segments, 0..segments.nodes.len()),
+            Scope::Whole => layout.number(segments, 0..segments.nodes.len()),
             Scope::Part(nodes, _) => layout.number(segments, nodes.iter().copied()),
         };
-        let fit = |window: DataWindow,
-                   measure: Measure,
-                   in_whole: fn(&SegmentModel) -> &MetricFit| {
-            let weights: Vec<f64> =
-                timeline.periods.iter().map(|period| window.weight(period, experiment)).collect();
-            let mut data = layout.data(&nodes, &variants, &weights, measure, order_prior);
-            if let Scope::Part(_, whole) = scope {
-                let fitted = |period: &Period, weight: f64| {
+        let input = |counts: WindowedCounts,
+                     measure: Measure,
+                     in_whole: fn(&SegmentModel) -> &MetricFit| {
+            let measure = whole.map_or(measure, |whole| in_whole(whole).measure);
+            let mut data = layout.data(&nodes, &counts, measure);
+            if let Some(whole) = whole {
+                let fitted = |(period, weight): (&Period, &f64)| {
                     let then = whole.layout.periods.get(&period.number)?;
                     Some((then.index, weight * period.total().exposures as f64))
                 };
-                let periods = timeline.periods.iter().zip(weights).map(|(p, w)| fitted(p, w));
-                data.fix_root(&in_whole(whole).tree, periods);
+                in_whole(whole).tree.fix_root_of(
+                    &mut data,
+                    timeline.periods.iter().zip(&counts.weights).map(fitted),
+                );
             }
-            MetricFit { tree: data, measure, window }
+            MetricInput {
+                data,
+                counts,
+                measure,
+                overall: whole.map(|whole| in_whole(whole).overall.clone()),
+            }
         };
-        let value =
-            (order_prior.zip(experiment.settings.goal.max_value)).map(|(order_prior, max)| {
-                Measure::Value { unit: order_prior.mean + order_prior.poisson_scale(), max }
-            });
-        let is_open = |period: &Period| period.closes(experiment.settings.conversion_window) > time;
-        let (present, goal) = (DataWindow::Present(time), value.unwrap_or(Measure::Conversions));
+        let (settings, goal) = (&experiment.settings, present.goal);
+        let differs = timeline.next_closing(settings.conversion_window, time).is_some()
+            || settings.half_life.is_some();
+        let closed = differs
+            .then(|| WindowedCounts::of(experiment, timeline, DataWindow::Closed(time), now));
         Some(Self {
-            rates: fit(present, Measure::Conversions, |whole| &whole.rates),
-            values: value.map(|value| fit(present, value, |whole| &whole.scores)),
-            closed: (timeline.periods.iter().any(is_open))
-                .then(|| fit(DataWindow::Closed(time), goal, |whole| &whole.closed)),
+            closed: closed.map(|closed| {
+                let goal = closed.goal;
+                input(closed, goal, |whole| &whole.closed)
+            }),
+            values: settings
+                .goal
+                .max_value
+                .map(|_| input(present.clone(), goal, |whole| &whole.scores)),
+            rates: input(present, Measure::Conversions, |whole| &whole.rates),
             layout,
-            context: FitContext { order_prior, time, revision, is_part },
+            context: FitContext { time, revision: experiment.revision, is_part: whole.is_some() },
         })
     }
 
     pub fn fit(self) -> SegmentModel {
-        let fit = |MetricFit { tree, measure, window }: MetricFit<TreeData>| MetricFit {
-            tree: Arc::new(pooling::fit(&tree)),
-            measure,
-            window,
-        };
+        let fit = |input| Arc::new(MetricFit::of(input));
         let rates = fit(self.rates);
         let scores = self.values.map_or_else(|| rates.clone(), fit);
-        let all_closed =
-            || MetricFit { window: DataWindow::Closed(self.context.time), ..scores.clone() };
-        let closed = self.closed.map_or_else(all_closed, fit);
+        let closed = self.closed.map_or_else(|| scores.clone(), fit);
         SegmentModel::new(self.layout, self.context, [rates, scores, closed])
     }
 }

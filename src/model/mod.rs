@@ -3,16 +3,23 @@
 mod current_models;
 mod data_window;
 mod fit_input;
+mod maturity;
+mod measure;
 mod metric_fit;
+mod outcome;
 mod policy;
 mod posterior;
 mod segment_model;
 mod tree_layout;
+mod windowed_counts;
 
 pub use current_models::CurrentModels;
 pub use data_window::DataWindow;
 pub use fit_input::FitInput;
+pub use maturity::next_ageing;
+pub use measure::Measure;
 pub use metric_fit::MetricFit;
 pub use policy::Beliefs;
 pub use posterior::Posterior;
 pub use segment_model::SegmentModel;
+pub use windowed_counts::WindowedCounts;

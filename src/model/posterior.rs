@@ -1,118 +1,128 @@
-//! From counts to one Beta for each variant, by same-period fit.
+//! The model: from counts to one Beta for each variant. `docs/statistics.md` explains each step.
 
-use rustc_hash::FxHashMap;
+use super::outcome::Outcome;
+use super::{Measure, WindowedCounts};
+use crate::base::Timestamp;
 
-use super::DataWindow;
-use crate::base::VariantNo;
-use crate::counts::{Tally, Timeline};
-use crate::experiment::{Experiment, Variant};
-use crate::stats::Beta;
-use crate::stats::same_period::{self, Observation};
-use crate::stats::value::{OrderValuePrior, Orders};
+use crate::stats::mixture::{self, Belief};
+use crate::stats::pooling::SegmentMix;
+use crate::stats::prior::{self, Binomial};
 
-/// Beliefs about the variants that a [`DataWindow`] takes in, in its order.
+use crate::stats::{Beta, change, same_period, shifts};
+
+/// What is believed of one measure, for the variants of some [`WindowedCounts`].
 #[derive(Clone, Debug)]
 pub struct Posterior {
     pub positions: Vec<usize>,
-    /// Conversion rates.
-    pub rates: Vec<Beta>,
-    /// What the goal ranks variants by: the rates again, or value per exposure over `max_value`.
-    pub scores: Vec<Beta>,
-    /// For each rate, further relative variance from an error that all variants share. It widens
-    /// the rate's interval, and cancels in comparisons.
+    /// Conversion rates, or value per exposure over `max_value`.
+    pub beliefs: Vec<Beta>,
+    /// See [`Belief::shared_variance`].
     pub shared_variances: Vec<f64>,
     /// The time effect of each period of the timeline.
     pub time_effects: Vec<f64>,
-    pub order_prior: Option<OrderValuePrior>,
+    pub measure: Measure,
+    /// Each time at which the variants may last have changed, with its probability.
+    pub changes: Vec<(Timestamp, f64)>,
+    /// How often the overall rate has clearly shifted. It is counted for bandits only.
+    pub shifts: usize,
 }
 
-/// A variant's counts in one period, with the weight that the window gives them.
-struct WeightedTally {
-    period: usize,
-    variant: usize,
-    weight: f64,
-    tally: Tally,
+/// A report must not mislead, whatever the traffic did. A choice that is wrong is soon put right, so
+/// it can assume more, and learn faster.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    Report,
+    Choice,
 }
 
 impl Posterior {
-    pub fn fit(experiment: &Experiment, timeline: &Timeline, window: DataWindow) -> Self {
-        let positions = window.variants(experiment);
-        let variants: Vec<&Variant> = positions.iter().map(|&k| &experiment.variants[k]).collect();
-        let live: Vec<bool> = variants.iter().map(|variant| variant.is_live()).collect();
-        let entries = entries(experiment, timeline, window, &variants);
-        let compare = |observe: &dyn Fn(Tally) -> (f64, f64)| {
-            let observations: Vec<Observation> = (entries.iter())
-                .map(|&WeightedTally { period, variant, weight, tally }| {
-                    let (successes, trials) = observe(tally);
-                    Observation {
-                        period,
-                        variant,
-                        successes: weight * successes,
-                        trials: weight * trials,
-                    }
-                })
-                .filter(|observation| observation.trials > 0.0)
-                .collect();
-            same_period::compare(&observations, timeline.periods.len(), &live)
-        };
+    /// `mix` is given if the counts are the totals of several segments.
+    pub fn fit(counts: &WindowedCounts, measure: Measure, mix: Option<&SegmentMix>) -> Self {
+        Self::fit_for(Purpose::Report, counts, measure, mix)
+    }
 
-        let fit = compare(&|t| (t.conversions.min(t.exposures) as f64, t.exposures as f64));
-        let sum = |of: fn(&same_period::Evidence) -> f64| fit.evidence.iter().map(of).sum::<f64>();
-        let (successes, trials) = (sum(|e| e.successes), sum(|e| e.trials));
-        let first_exposure = timeline.periods.iter().map(|p| p.start.min(p.last_exposure)).min();
-        let rates: Vec<Beta> = (variants.iter().zip(&fit.evidence))
-            .map(|(variant, e)| {
-                let newcomer =
-                    variant.added.zip(first_exposure).is_some_and(|(added, first)| first <= added);
-                let siblings = Beta::FLAT.update(successes - e.successes, trials - e.trials);
-                let usual = if newcomer { Beta::vague(siblings.mean()) } else { Beta::FLAT };
-                variant.prior.unwrap_or(usual).update(e.weight * e.successes, e.weight * e.trials)
-            })
-            .collect();
+    /// The scores that choices are drawn from.
+    pub fn for_choices(counts: &WindowedCounts) -> Self {
+        Self::fit_for(Purpose::Choice, counts, counts.goal, None)
+    }
 
-        let (mut scores, mut order_prior) = (rates.clone(), None);
-        if let Some(max_value) = experiment.settings.goal.max_value {
-            let mut orders = vec![Orders::default(); variants.len()];
-            for &WeightedTally { variant, weight, tally, .. } in &entries {
-                orders[variant].count += weight * tally.conversions as f64;
-                orders[variant].sum += weight * tally.value;
-                orders[variant].square_sum += weight * tally.value_square;
-            }
-            let order_prior = *order_prior.insert(OrderValuePrior::of(&orders, max_value));
-            // Prices move with sales too, so orders are compared within periods as well.
-            let values =
-                compare(&|t| (t.value / order_prior.poisson_scale(), t.conversions as f64));
-            for ((score, orders), e) in scores.iter_mut().zip(orders).zip(values.evidence) {
-                *score = order_prior
-                    .mean_order(orders, e.trials, e.weight)
-                    .per_exposure(*score, max_value);
-            }
+    fn fit_for(
+        purpose: Purpose,
+        counts: &WindowedCounts,
+        measure: Measure,
+        mix: Option<&SegmentMix>,
+    ) -> Self {
+        let outcome = Outcome::of(counts, measure);
+        let matured = || outcome.observations(counts, mix, |period| counts.maturity.usual(period));
+        let (observations, shifts, fit);
+        if purpose == Purpose::Choice {
+            observations = matured();
+            shifts = shifts::find(&observations, &counts.series);
+            let breaks = shifts.iter().map(|shift| shift.period);
+            fit = same_period::compare_between(breaks, &observations, &counts.series, &counts.live);
+        } else {
+            observations = outcome.observations(counts, mix, |_| 1.0);
+            shifts = if counts.follows_changes {
+                shifts::find(&matured(), &counts.series)
+            } else {
+                Vec::new()
+            };
+            fit = same_period::compare(&observations, &counts.series, &counts.live);
         }
-        let shared_variances = vec![0.0; rates.len()];
+        let weights = outcome.weights(counts, &fit, mix);
+
+        let (own, stated) =
+            (outcome.binomials(&fit.evidence, &weights), stated_priors(counts, measure));
+        let with_prior = |(own, prior): (&Binomial, &Option<Beta>)| {
+            prior.map(|prior| prior.update(own.successes, own.trials))
+        };
+        let stated: Vec<Option<Beta>> = own.iter().zip(&stated).map(with_prior).collect();
+        // A stated prior is left as it is, but it tells the other variants where to start.
+        let known = own.iter().zip(&stated).map(|(&own, stated)| {
+            stated.map_or(own, |beta| Binomial { successes: beta.alpha(), trials: beta.total() })
+        });
+        let mut components = prior::posterior(&known.collect::<Vec<_>>());
+        let mut changes = Vec::new();
+        if counts.follows_changes {
+            let found =
+                change::last_change(&observations, &fit, &shifts, &outcome.information(&weights));
+            changes.extend(
+                found.iter().map(|change| (counts.starts[change.period], change.probability)),
+            );
+            outcome.allow_for(found, &mut components, &weights);
+        }
+        let beliefs =
+            mixture::collapse(&components).into_iter().zip(stated).map(|(usual, stated)| {
+                let Belief { beta, shared_variance } = usual;
+                stated.map_or((beta, shared_variance), |beta| (beta, 0.0))
+            });
+        let (beliefs, shared_variances) = beliefs.unzip();
+        let (positions, time_effects) = (counts.positions.clone(), fit.time_effects);
         Self {
             positions,
-            rates,
-            scores,
+            beliefs,
             shared_variances,
-            time_effects: fit.time_effects,
-            order_prior,
+            time_effects,
+            measure,
+            changes,
+            shifts: shifts.len(),
         }
+    }
+
+    /// Of what the goal ranks variants by, with no regard to segments.
+    pub fn of_goal(counts: &WindowedCounts) -> Self {
+        Self::fit(counts, counts.goal, None)
     }
 }
 
-fn entries(
-    experiment: &Experiment,
-    timeline: &Timeline,
-    window: DataWindow,
-    variants: &[&Variant],
-) -> Vec<WeightedTally> {
-    let columns: FxHashMap<VariantNo, usize> = variants.iter().map(|v| v.number).zip(0..).collect();
-    let mut entries = Vec::new();
-    for (index, period) in timeline.periods.iter().enumerate() {
-        let weight = window.weight(period, experiment);
-        entries.extend(period.tallies.iter().filter_map(|&(number, tally)| {
-            Some(WeightedTally { period: index, variant: *columns.get(&number)?, weight, tally })
-        }));
-    }
-    entries
+/// Under a value goal, a prior on the conversion rate counts as conversions of the usual value.
+fn stated_priors(counts: &WindowedCounts, measure: Measure) -> Vec<Option<Beta>> {
+    let for_measure = |prior: Beta| match measure {
+        Measure::Conversions => prior,
+        Measure::Value { orders, max } => Beta::with_moments(
+            prior.mean() * orders.mean / max,
+            prior.relative_variance() + orders.spread / (prior.alpha() + 1.0),
+        ),
+    };
+    counts.priors.iter().map(|prior| prior.map(for_measure)).collect()
 }

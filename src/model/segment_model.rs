@@ -1,18 +1,18 @@
 //! Beliefs for every segment of an experiment, pooled across the tree of segments.
 
+use std::sync::Arc;
+
 use dashmap::DashMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
-use super::DataWindow;
-use super::metric_fit::{Measure, MetricFit};
 use super::tree_layout::TreeLayout;
+use super::{DataWindow, Measure, MetricFit};
 use crate::base::{Segment, Timestamp, VariantNo};
 use crate::counts::{Period, SegmentNode, Tally, Timeline};
 use crate::experiment::{Experiment, Variant};
 use crate::stats::Beta;
 use crate::stats::pooling::{NodePosterior, RateMoments, Tree};
-use crate::stats::value::OrderValuePrior;
 
 /// The weight and the time effect of each period, by its number.
 pub type Scales = FxHashMap<u32, (f64, f64)>;
@@ -25,7 +25,6 @@ type Scores = SmallVec<[[f32; 2]; FEW_VARIANTS]>;
 /// What held when the counts were copied for a fit.
 #[derive(Clone, Copy, Debug)]
 pub struct FitContext {
-    pub order_prior: Option<OrderValuePrior>,
     pub time: Timestamp,
     pub revision: u64,
     /// Whether the fit covers only some top-level branches.
@@ -37,10 +36,10 @@ pub struct FitContext {
 pub struct SegmentModel {
     pub layout: TreeLayout,
     pub context: FitContext,
-    pub rates: MetricFit,
+    pub rates: Arc<MetricFit>,
     /// What the goal ranks variants by, and the same from closed windows alone.
-    pub scores: MetricFit,
-    pub closed: MetricFit,
+    pub scores: Arc<MetricFit>,
+    pub closed: Arc<MetricFit>,
     /// Each segment's scores by its digest, so that a choice needs one lookup. With many variants
     /// it holds only the segments that have had visitors since the fit.
     cached: DashMap<u64, Scores, FxBuildHasher>,
@@ -50,7 +49,7 @@ impl SegmentModel {
     pub(super) fn new(
         layout: TreeLayout,
         context: FitContext,
-        [rates, scores, closed]: [MetricFit; 3],
+        [rates, scores, closed]: [Arc<MetricFit>; 3],
     ) -> Self {
         let count = if layout.columns.len() <= FEW_VARIANTS { layout.leaves.len() } else { 0 };
         let cached = DashMap::with_capacity_and_hasher(count, FxBuildHasher);
@@ -63,7 +62,7 @@ impl SegmentModel {
 
     fn pack(&self, posterior: &NodePosterior) -> Scores {
         let columns = 0..self.layout.columns.len();
-        let estimates = columns.map(|column| self.scores.tree.estimate(posterior, column));
+        let estimates = columns.map(|column| self.scores.estimate(posterior, column));
         estimates
             .map(|estimate| [estimate.mean as f32, estimate.relative_variance as f32])
             .collect()
@@ -98,7 +97,7 @@ impl SegmentModel {
         timeline: &Timeline,
         changed: impl Iterator<Item = &'a SegmentNode>,
     ) {
-        let scales = self.scales(&self.scores, experiment, timeline);
+        let scales = self.scales(&self.scores, self.scores.window, experiment, timeline);
         for node in changed {
             let scores = self.pack(&self.own_posterior(&self.scores, node, &scales));
             self.cached.insert(self.layout.digest(node.path.as_bytes()), scores);
@@ -158,7 +157,7 @@ impl SegmentModel {
         let expected = |tally: Tally| tally.exposures as f64 * overall_rate + 1.0;
         let time_effect = |period: &Period| {
             let (fitted, then) = match self.layout.periods.get(&period.number) {
-                Some(counted) => (fit.tree.time_effects[counted.index], counted.total),
+                Some(counted) => (fit.tree.time_effects.overall[counted.index], counted.total),
                 None => (1.0, Tally::default()),
             };
             let now = period.total();
@@ -167,13 +166,19 @@ impl SegmentModel {
         timeline.periods.iter().map(time_effect).collect()
     }
 
-    pub fn scales(&self, fit: &MetricFit, experiment: &Experiment, timeline: &Timeline) -> Scales {
+    pub fn scales(
+        &self,
+        fit: &MetricFit,
+        window: DataWindow,
+        experiment: &Experiment,
+        timeline: &Timeline,
+    ) -> Scales {
         let scale = |(period, time_effect): (&Period, f64)| {
             // A period that began after the fit has only a rough time effect, too rough for a verdict.
             let is_guess = !self.layout.periods.contains_key(&period.number);
-            let is_left_out = is_guess && matches!(fit.window, DataWindow::Closed(_));
-            let weight = if is_left_out { 0.0 } else { fit.window.weight(period, experiment) };
-            (period.number, (weight, time_effect))
+            let is_left_out = is_guess && matches!(window, DataWindow::Closed(_));
+            let weight = if is_left_out { 0.0 } else { window.weight(period, experiment) };
+            (period.number, (weight * fit.overall.relevance(period.start), time_effect))
         };
         timeline.periods.iter().zip(self.time_effects(fit, timeline)).map(scale).collect()
     }
@@ -185,14 +190,28 @@ impl SegmentModel {
         node: &SegmentNode,
         scales: &Scales,
     ) -> NodePosterior {
+        let top = match node.path.branch() {
+            Some(path) => self.node(path),
+            None => self.layout.leaves.get(&self.layout.digest(&[])).map(|&leaf| leaf as usize),
+        };
+        let branch = fit.tree.time_effects.branch(top.unwrap_or(0));
         let mut counts: Vec<(usize, f64, f64)> = Vec::new();
         for (variant, period, tally) in node.tallies() {
             let (Some(column), (weight, time_effect)) = (self.column(variant), scales[&period])
             else {
                 continue;
             };
+            // A period that began after the fit is taken to be like the last one before it.
+            let index = self
+                .layout
+                .periods
+                .get(&period)
+                .map_or(self.layout.periods.len().checked_sub(1), |known| Some(known.index));
+            let factor = index
+                .map_or(1.0, |index| branch.effect(index) * fit.maturity.factor(index, column));
+
             let successes = weight * fit.measure.successes(tally);
-            let trials = weight * time_effect * tally.exposures as f64;
+            let trials = weight * time_effect * factor * tally.exposures as f64;
             match counts.last_mut() {
                 Some(last) if last.0 == column => {
                     (last.1, last.2) = (last.1 + successes, last.2 + trials)
@@ -201,6 +220,18 @@ impl SegmentModel {
             }
         }
         counts.sort_by_key(|count| count.0);
+        if top
+            == self
+                .layout
+                .leaves
+                .get(&self.layout.digest(node.path.as_bytes()))
+                .map(|&leaf| leaf as usize)
+        {
+            for (column, successes, trials) in &mut counts {
+                let weight = 1.0 / (1.0 + (*successes + 1.0) * branch.variances[*column]);
+                (*successes, *trials) = (weight * *successes, weight * *trials);
+            }
+        }
         fit.tree.leaf(self.above(&fit.tree, &node.path), &counts)
     }
 }

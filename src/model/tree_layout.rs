@@ -4,13 +4,12 @@ use std::hash::{BuildHasher, RandomState};
 
 use rustc_hash::FxHashMap;
 
-use super::metric_fit::Measure;
+use super::{Measure, WindowedCounts};
 use crate::base::VariantNo;
 use crate::counts::{Period, SegmentNode, SegmentTree, Tally, Timeline};
 use crate::experiment::Variant;
-use crate::stats::Beta;
+
 use crate::stats::pooling::{TreeData, WeightedCell};
-use crate::stats::value::OrderValuePrior;
 
 #[derive(Debug, Default)]
 pub struct TreeLayout {
@@ -89,25 +88,12 @@ impl TreeLayout {
     pub fn data(
         &self,
         nodes: &[InputNode<'_>],
-        variants: &[&Variant],
-        weights: &[f64],
+        counts: &WindowedCounts,
         measure: Measure,
-        order_prior: Option<OrderValuePrior>,
     ) -> TreeData {
-        let pseudo_counts = |prior: Beta| match (measure, order_prior) {
-            (Measure::Value { unit, .. }, Some(order_prior)) => {
-                (prior.alpha() * order_prior.mean / unit, prior.total())
-            }
-            _ => (prior.alpha(), prior.total()),
-        };
         let mut data = TreeData {
-            periods: weights.len(),
-            live: variants.iter().map(|variant| variant.is_live()).collect(),
-            priors: (variants.iter())
-                .map(|variant| {
-                    variant.prior.filter(|&prior| prior != Beta::FLAT).map(pseudo_counts)
-                })
-                .collect(),
+            series: counts.series.clone(),
+            live: counts.live.clone(),
             binomial: matches!(measure, Measure::Conversions),
             ..TreeData::default()
         };
@@ -115,9 +101,14 @@ impl TreeLayout {
             let start = data.cells.len();
             for (variant, period, tally) in leaf.into_iter().flat_map(|leaf| leaf.tallies()) {
                 let period = self.periods[&period].index;
-                let trials = (weights[period] * tally.exposures as f64) as f32;
-                if let Some(column) = self.columns.get(&variant).filter(|_| trials > 0.0) {
-                    let successes = (weights[period] * measure.successes(tally)) as f32;
+                let (weight, Some(column)) = (counts.weights[period], self.columns.get(&variant))
+                else {
+                    continue;
+                };
+                let maturity = counts.maturity.factor(period, column.index);
+                let trials = (weight * maturity * tally.exposures as f64) as f32;
+                if trials > 0.0 {
+                    let successes = (weight * measure.successes(tally)) as f32;
                     data.cells.push(WeightedCell {
                         period: period as u32,
                         variant: column.index as u32,

@@ -1,7 +1,7 @@
 //! A verdict from plain counts, with no server.
 
 use super::{Analysis, VariantReport, Verdict};
-use crate::base::{Id, Result, Segment, Timestamp, Uid};
+use crate::base::{Id, Result, Timestamp, Uid};
 use crate::counts::{Count, Period, Tally, Timeline};
 use crate::experiment::{Draft, Experiment, Settings, VariantDraft};
 use crate::stats::Beta;
@@ -28,6 +28,7 @@ pub struct Comparison {
 
 /// Compares variants that ran side by side, and whose visitors have all had time to convert.
 ///
+/// `prior` is every variant's. `None` gives the server's default, which expects small lifts.
 /// `threshold` is the threshold of caring: the share of the leader's rate that nobody minds losing.
 ///
 /// ```
@@ -46,17 +47,30 @@ pub struct Comparison {
 /// # Errors
 ///
 /// Names a malformed or repeated id, more conversions than exposures, or a threshold outside (0, 1].
-pub fn compare(counts: &[Counts<'_>], prior: Beta, threshold: f64) -> Result<Comparison> {
+pub fn compare(
+    counts: &[Counts<'_>],
+    prior: impl Into<Option<Beta>>,
+    threshold: f64,
+) -> Result<Comparison> {
+    compare_with(
+        counts,
+        prior.into(),
+        Settings { threshold_of_caring: threshold, ..Settings::default() },
+    )
+}
+
+pub fn compare_with(
+    counts: &[Counts<'_>],
+    prior: Option<Beta>,
+    settings: Settings,
+) -> Result<Comparison> {
     let now = Timestamp::default();
     let variant = |counts: &Counts<'_>| {
-        Ok(VariantDraft {
-            prior: Some(prior),
-            ..VariantDraft::named(Id::parse("variant", counts.id)?)
-        })
+        Ok(VariantDraft { prior, ..VariantDraft::named(Id::parse("variant", counts.id)?) })
     };
     let draft = Draft {
         id: Id::parse("id", "comparison")?,
-        settings: Settings { threshold_of_caring: threshold, ..Settings::default() },
+        settings,
         variants: counts.iter().map(variant).collect::<Result<_>>()?,
     };
     let experiment = Experiment::new(draft, Uid(0), now)?;
@@ -65,8 +79,12 @@ pub fn compare(counts: &[Counts<'_>], prior: Beta, threshold: f64) -> Result<Com
         let tally = Tally::of(counts.conversions, counts.exposures);
         tally.validate(None).map_err(|error| error.within(counts.id))?;
         if tally.exposures > 0 {
-            let (variant, segment) = (variant.number, Segment::default());
-            timeline.add(&Count { period: Period::UNDATED, time: now, variant, segment, tally });
+            timeline.add(&Count {
+                period: Period::UNDATED,
+                variant: variant.number,
+                tally,
+                ..Count::default()
+            });
         }
     }
     let analysis = Analysis::plain(&experiment, timeline, now);

@@ -1,11 +1,15 @@
 //! What people are told about an experiment: its variants, its verdict, its regret and its segments.
 
 mod analysis;
+mod caps;
 mod compare;
+mod duration;
 mod full;
 mod regret;
 mod sample_ratio;
+mod segment_view;
 mod segments;
+mod sets;
 mod snapshot;
 mod summary;
 mod traffic;
@@ -13,7 +17,8 @@ mod variants;
 mod verdict;
 
 pub use analysis::Analysis;
-pub use compare::{Comparison, Counts, compare};
+pub use compare::{Comparison, Counts, compare, compare_with};
+pub use duration::min_duration_judged;
 pub use full::Report;
 pub use regret::{Regret, log_spaced};
 pub use segments::{SegmentOrder, SegmentSummary, list_segments};

@@ -7,9 +7,9 @@ use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use rand_distr::StandardNormal;
 
-use super::Analysis;
 use super::traffic::Traffic;
-use crate::model::{DataWindow, Posterior};
+use super::{Analysis, sets};
+use crate::model::Posterior;
 use crate::stats::Beta;
 use crate::stats::regret::{self, Loss, RegretSample};
 
@@ -65,13 +65,14 @@ impl Regret {
 
 fn traffic_of<'a>(analysis: &'a Analysis<'_>) -> Cow<'a, [Traffic]> {
     analysis.traffic.as_deref().map(Cow::Borrowed).unwrap_or_else(|| {
-        let hindsight =
-            Posterior::fit(analysis.experiment, &analysis.timeline, DataWindow::Hindsight);
+        let (timeline, hindsight) = (&analysis.timeline, Posterior::of_goal(&analysis.hindsight()));
+        let sets = sets::members(timeline);
         vec![Traffic::new(
             analysis.experiment,
-            &analysis.timeline,
+            timeline,
+            &sets,
             &hindsight,
-            &hindsight.scores,
+            &hindsight.beliefs,
             1.0,
         )]
         .into()
@@ -112,7 +113,7 @@ fn interval(analysis: &Analysis<'_>, traffic: &[Traffic]) -> (f64, f64) {
             let error = |score: &Beta| {
                 rng.sample::<f64, _>(StandardNormal) * score.relative_variance().sqrt()
             };
-            analysis.present.scores.iter().map(error).collect()
+            analysis.scores.beliefs.iter().map(error).collect()
         })
         .collect();
     for Traffic { beliefs, epochs, weight, .. } in traffic {
@@ -131,9 +132,9 @@ fn interval(analysis: &Analysis<'_>, traffic: &[Traffic]) -> (f64, f64) {
 fn lai_robbins_rate(analysis: &Analysis<'_>) -> Option<f64> {
     let contest = analysis.contest();
     let leader = contest.win_probability.iter().position(|&probability| probability >= 0.95)?;
-    let live = &analysis.present.scores[..contest.win_probability.len()];
+    let live = analysis.live_scores();
     let means: Vec<f64> = live.iter().map(|score| score.mean() * analysis.goal_scale()).collect();
-    let order_prior = analysis.present.order_prior;
+    let order_prior = analysis.scores.measure.order_prior();
     Some(regret::lai_robbins_rate(&means, leader, order_prior)).filter(|rate| rate.is_finite())
 }
 

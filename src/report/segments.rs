@@ -86,7 +86,7 @@ fn win_probabilities(
     let (model, direction) = (models.of(path), experiment.settings.goal.direction());
     let (fit, tree) = (&model.scores, &model.scores.tree);
     let beliefs = |posterior: NodePosterior| -> Vec<Beta> {
-        let of = |column| tree.estimate(&posterior, column);
+        let of = |column| fit.estimate(&posterior, column);
         variants().map(|variant| fit.belief(model.estimate(fit, variant, of))).collect()
     };
     let (own, above) = match model.group(path.as_bytes()).zip(path.parent()) {

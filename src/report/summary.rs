@@ -17,8 +17,9 @@ pub struct Summary {
 pub struct VariantSummary {
     pub id: Id,
     pub number: VariantNo,
-    pub win_probability: f64,
-    pub expected_loss: f64,
+    /// Both are `None` while there is no data.
+    pub win_probability: Option<f64>,
+    pub expected_loss: Option<f64>,
 }
 
 impl Summary {
@@ -26,11 +27,12 @@ impl Summary {
         let (contest, variants) = (analysis.contest(), &analysis.experiment.variants);
         let (scale, total) =
             (analysis.delay_correction() * analysis.goal_scale(), analysis.timeline.total());
+        let has_data = analysis.has_data();
         let summary = |(index, &position): (usize, &usize)| VariantSummary {
             id: variants[position].id.clone(),
             number: variants[position].number,
-            win_probability: contest.win_probability[index],
-            expected_loss: contest.expected_loss[index] * scale,
+            win_probability: has_data.then_some(contest.win_probability[index]),
+            expected_loss: has_data.then_some(contest.expected_loss[index] * scale),
         };
         Self {
             variants: variants.live().iter().enumerate().map(summary).collect(),

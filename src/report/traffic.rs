@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::sets::Members;
 use crate::base::VariantNo;
 use crate::counts::Timeline;
 use crate::experiment::Experiment;
@@ -25,6 +26,7 @@ impl Traffic {
     pub fn new(
         experiment: &Experiment,
         timeline: &Timeline,
+        sets: &Members,
         frame: &Posterior,
         beliefs: &[Beta],
         weight: f64,
@@ -45,11 +47,8 @@ impl Traffic {
             if shown.is_empty() {
                 continue;
             }
-            let live =
-                (0..variants.len()).filter(|&k| variants[k].was_live_at(period.last_exposure));
-            let mut available: Vec<usize> = live.chain(shown.iter().map(|shown| shown.0)).collect();
-            available.sort_unstable();
-            available.dedup();
+            let available =
+                (0..variants.len()).filter(|&k| sets.was_offered(variants[k], period)).collect();
             periods.push(index);
             epochs.push(Epoch { available, shown });
         }

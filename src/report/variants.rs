@@ -3,7 +3,7 @@
 use super::Analysis;
 use crate::base::Id;
 use crate::counts::Tally;
-use crate::model::{DataWindow, Posterior};
+use crate::model::{Measure, Posterior};
 use crate::stats::{Beta, Cdf};
 
 /// What is known of one variant.
@@ -19,13 +19,15 @@ pub struct VariantReport {
     pub conversion_count: u64,
     /// How many of the others still may.
     pub pending_count: u64,
-    /// The belief in its conversion rate that choices are drawn from.
+    /// The belief in its conversion rate that it is compared by.
     pub posterior: Beta,
+    /// The same, widened by the doubt that all variants share. The interval comes from this.
+    pub marginal: Beta,
     /// Its expected conversion rate.
     pub rate: f64,
     /// The central 95% interval of that rate.
     pub rate_interval: (f64, f64),
-    /// The probability that it is the best live variant.
+    /// The probability that it is the best live variant. It is 0 for all while there is no data.
     pub win_probability: f64,
     /// What showing it to everyone is expected to lose for each exposure, against the best.
     pub expected_loss: f64,
@@ -35,6 +37,10 @@ pub struct VariantReport {
     pub lift_interval: (f64, f64),
     /// Its expected value for each exposure, under a value goal.
     pub value_per_exposure: Option<f64>,
+    /// How many visitors' orders passed `max_value`.
+    pub capped_count: u64,
+    /// The value that was cut off their orders.
+    pub capped_value: f64,
     /// The belief in what the goal ranks by: the rate, or value per exposure over `max_value`.
     pub score: Beta,
 }
@@ -42,7 +48,7 @@ pub struct VariantReport {
 impl VariantReport {
     /// One for each variant, live or retired, in order.
     pub(crate) fn all(analysis: &Analysis<'_>) -> Vec<Self> {
-        let contest = analysis.contest();
+        let (contest, has_data) = (analysis.contest(), analysis.has_data());
         let (variants, goal) = (&analysis.experiment.variants, &analysis.experiment.settings.goal);
         let mut counts = vec![(Tally::default(), 0); variants.len()];
         for period in &analysis.timeline.periods {
@@ -55,24 +61,31 @@ impl VariantReport {
             }
         }
         // Variants that were retired long ago take no part in the present fit.
-        let hindsight = (analysis.present.positions.len() < variants.len()).then(|| {
-            Posterior::fit(analysis.experiment, &analysis.timeline, DataWindow::Hindsight)
+        let hindsight = (analysis.scores.positions.len() < variants.len()).then(|| {
+            let counts = analysis.hindsight();
+            [Measure::Conversions, counts.goal]
+                .map(|measure| Posterior::fit(&counts, measure, None))
         });
         let mut beliefs = vec![(Beta::FLAT, Beta::FLAT, 0.0); variants.len()];
-        for fit in hindsight.iter().chain([&analysis.present]) {
-            for (i, &position) in fit.positions.iter().enumerate() {
-                beliefs[position] = (fit.rates[i], fit.scores[i], fit.shared_variances[i]);
+        for [rates, scores] in
+            hindsight.iter().map(<[_; 2]>::each_ref).chain([[&analysis.rates, &analysis.scores]])
+        {
+            for (i, &position) in rates.positions.iter().enumerate() {
+                beliefs[position] =
+                    (rates.beliefs[i], scores.beliefs[i], rates.shared_variances[i]);
             }
         }
 
-        let (delay_correction, control) = (analysis.delay_correction(), analysis.present.scores[0]);
+        let (delay_correction, control) = (analysis.delay_correction(), analysis.scores.beliefs[0]);
         let control_cdf = Cdf::of(control);
         let row = |position: usize| {
             let ((tally, pending_count), (rate, score, shared)) =
                 (counts[position], beliefs[position]);
             let index = variants.live().binary_search(&position).ok();
-            let whole = Beta::with_moments(rate.mean(), rate.relative_variance() + shared);
-            let (low, high) = Cdf::of(if shared > 0.0 { whole } else { rate }).interval();
+            let widened = Beta::with_moments(rate.mean(), rate.relative_variance() + shared);
+            let marginal = if shared > 0.0 { widened } else { rate };
+            let (low, high) = Cdf::of(marginal).interval();
+            let excess = analysis.timeline.excess_of(variants[position].number);
             let ratio = if index == Some(0) {
                 (1.0, 1.0)
             } else {
@@ -87,13 +100,21 @@ impl VariantReport {
                 conversion_count: tally.conversions,
                 pending_count,
                 posterior: rate,
+                marginal,
                 rate: corrected(rate.mean()),
                 rate_interval: (corrected(low), corrected(high)),
-                win_probability: index.map_or(0.0, |index| contest.win_probability[index]),
-                expected_loss: loss.max(0.0) * delay_correction * analysis.goal_scale(),
+                win_probability: index
+                    .filter(|_| has_data)
+                    .map_or(0.0, |index| contest.win_probability[index]),
+                expected_loss: f64::from(has_data)
+                    * loss.max(0.0)
+                    * delay_correction
+                    * analysis.goal_scale(),
                 lift: score.mean() / control.mean() - 1.0,
                 lift_interval: (ratio.0 - 1.0, ratio.1 - 1.0),
                 value_per_exposure: goal.max_value.map(|max| corrected(score.mean()) * max),
+                capped_count: excess.visitors,
+                capped_value: excess.value,
                 score,
             }
         };

@@ -1,31 +1,34 @@
 //! The verdict: whether to stop, and on which variant.
 
-use super::{Analysis, sample_ratio};
-use crate::base::Id;
-use crate::experiment::LifecycleState;
-use crate::model::DataWindow;
-use crate::stats::stopping::{self, Risk};
+use super::{Analysis, caps, duration, sample_ratio};
+use crate::base::{Id, Timestamp};
+use crate::counts::Tally;
+use crate::experiment::{LifecycleState, Settings, Status};
+use crate::stats::stopping::StoppingRule;
+use crate::stats::{Beta, Contest};
 
 /// With fewer conversions than this, or fewer exposures without one, priors decide and not the data.
-const FEWEST_EVENTS: f64 = 20.0;
+const FEWEST_EVENTS: u64 = 20;
+/// A choice that is less likely than this to be the better one is called a tie.
+const CLEAR_WIN: f64 = 0.95;
 
 /// Whether an experiment can stop.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum VerdictState {
     /// Too few visitors' conversion windows have closed to say.
     NotEnoughData,
-    /// Choosing now would risk more than the threshold of caring.
+    /// No variant will do yet; the summary says why.
     Continue,
     /// Choosing the leader now is expected to lose less than the threshold of caring.
     Stop,
 }
 
-/// What to do, judged from the visitors whose conversion window has closed.
+/// What to do, judged from the same posterior as the table of variants.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Verdict {
     /// Whether to stop.
     pub state: VerdictState,
-    /// The variant to choose, if one had to be chosen now.
+    /// The variant to stop on. Before that, the one with the best estimate.
     pub leader: Id,
     /// The expected loss of that choice, over the leader's rate.
     pub relative_expected_loss: f64,
@@ -42,94 +45,166 @@ impl Verdict {
     }
 
     pub(crate) fn of(analysis: &Analysis<'_>) -> Self {
-        let (experiment, settings) = (analysis.experiment, &analysis.experiment.settings);
-        let direction = settings.goal.direction();
-        let Risk { leader, relative_loss } = stopping::risk(&analysis.closed, direction);
-        let missing = missing_data(analysis);
-        let leading = direction.best(
-            analysis.present.scores[..analysis.closed.len()].iter().map(|score| score.mean()),
-        );
-        let position = experiment.variants.live()[if missing.is_some() { leading } else { leader }];
-        let id = &experiment.variants[position].id;
+        let experiment = analysis.experiment;
+        let table = rule(analysis, analysis.live_scores(), analysis.contest());
         let uneven_split = sample_ratio::is_mismatched(experiment, &analysis.timeline);
-
-        let threshold = settings.threshold_of_caring;
-        let gain = analysis
-            .personalised
-            .map_or(0.0, |mean| direction.sign() * (mean / analysis.closed[leader].mean() - 1.0));
-        let measure = if settings.goal.max_value.is_some() { "value" } else { "rate" };
-        let risk = |side: &str| {
-            let (loss, threshold) = (percent(relative_loss), percent(threshold));
-            format!("risks {loss} of its {measure}, {side} the {threshold} threshold of caring")
+        let (state, leader, advice) = match missing_data(analysis) {
+            Some(missing) => (
+                VerdictState::NotEnoughData,
+                table.leader(),
+                format!("Not enough data: {missing}."),
+            ),
+            None => match decide(analysis, &table, uneven_split) {
+                Ok(choice) => {
+                    (VerdictState::Stop, choice, reason_to_stop(analysis, &table, choice))
+                }
+                Err(reason) => (VerdictState::Continue, table.leader(), reason),
+            },
         };
-        let (state, advice) = if let Some(missing) = missing {
-            (VerdictState::NotEnoughData, format!("Not enough data: {missing}."))
-        } else if uneven_split {
-            let advice = "Do not decide yet: traffic is split more unevenly than chance explains, \
-                          so look for lost exposures or a lopsided import.";
-            (VerdictState::Continue, advice.into())
-        } else if gain > threshold && (relative_loss < threshold || gain > 2.0 * relative_loss) {
-            let (gain, why) = (percent(gain), "Keep running: segments have different winners");
-            (
-                VerdictState::Continue,
-                format!(
-                    "{why}, and showing each its own does {gain} better than \"{id}\" everywhere."
-                ),
-            )
-        } else if relative_loss < threshold {
-            (VerdictState::Stop, format!("Stop and choose \"{id}\": that {}.", risk("below")))
-        } else {
-            (
-                VerdictState::Continue,
-                format!("Keep running: \"{id}\" leads, but choosing it now {}.", risk("above")),
-            )
+        let last_closing = analysis.timeline.last_closing(experiment.settings.conversion_window);
+        let is_awaited = |&time: &Timestamp| {
+            time > analysis.now && experiment.lifecycle.status == Status::Active
         };
         let summary = match (experiment.winner(), experiment.state(analysis.now)) {
             (Some(winner), _) => {
                 format!("Nothing to do: it has concluded, and everyone gets \"{}\".", winner.id)
             }
-            (None, LifecycleState::Ended) if state != VerdictState::Stop => {
-                "Nothing to do: it ended without a winner, and everyone gets the control.".into()
-            }
+            (None, LifecycleState::Ended) if state != VerdictState::Stop => match last_closing
+                .filter(is_awaited)
+            {
+                Some(time) => format!(
+                    "Wait: enrolment has ended, and the last conversion window closes at {time}."
+                ),
+                None => "Nothing to do: it ended without a winner, and everyone gets the control."
+                    .into(),
+            },
             _ => advice,
         };
+        let relative_expected_loss = f64::from(analysis.has_data()) * table.relative_loss(leader);
         Self {
             state,
-            leader: id.clone(),
-            relative_expected_loss: relative_loss,
+            leader: id(analysis, leader).clone(),
+            relative_expected_loss,
             uneven_split,
             summary,
         }
     }
 }
 
+fn id<'a>(analysis: &Analysis<'a>, index: usize) -> &'a Id {
+    let variants = &analysis.experiment.variants;
+    &variants[variants.live()[index]].id
+}
+
+fn rule<'a>(
+    analysis: &Analysis<'_>,
+    beliefs: &'a [Beta],
+    contest: &'a Contest,
+) -> StoppingRule<'a> {
+    let Settings { threshold_of_caring: threshold, min_win_probability, ref goal, .. } =
+        analysis.experiment.settings;
+    StoppingRule { beliefs, contest, direction: goal.direction(), threshold, min_win_probability }
+}
+
+/// The live variant to stop on, or the sentence that says why not.
+fn decide(
+    analysis: &Analysis<'_>,
+    table: &StoppingRule<'_>,
+    uneven_split: bool,
+) -> Result<usize, String> {
+    let (settings, leader) = (&analysis.experiment.settings, table.leader());
+    let (name, loss, gain) =
+        (id(analysis, leader), table.relative_loss(leader), analysis.gain_from_personalising);
+    if uneven_split {
+        return Err("Do not decide yet: traffic is split more unevenly than chance explains, \
+                    so look for lost exposures or a lopsided import."
+            .into());
+    } else if gain > table.threshold && (loss < table.threshold || gain > 2.0 * loss) {
+        let (gain, why) = (percent(gain), "Keep running: segments have different winners");
+        return Err(format!(
+            "{why}, and showing each its own does {gain} better than \"{name}\" everywhere."
+        ));
+    }
+    let leads_but = |why: String| format!("Keep running: \"{name}\" leads, but {why}.");
+    let choice = table.choice().ok_or_else(|| {
+        leads_but(if loss < table.threshold {
+            let (chance, needed) =
+                (table.chance_to_beat_control(leader), table.min_win_probability * 100.0);
+            let chance = (chance * 1_000.0).floor() / 10.0;
+            format!(
+                "its chance of beating the control is {chance}%, below the {}% that it needs",
+                needed as f32
+            )
+        } else {
+            format!("choosing it now {}", risk(analysis, loss, "above"))
+        })
+    })?;
+    if let Some(rival) = caps::uncapped_rival(analysis, choice) {
+        let capped: u64 = analysis.timeline.excess.iter().map(|entry| entry.1.visitors).sum();
+        return Err(format!(
+            "Do not decide from this table: max_value capped the orders of {capped} visitors, and without the cap \"{}\" clearly does better.",
+            id(analysis, rival)
+        ));
+    } else if duration::is_too_short(analysis.experiment, &analysis.timeline, analysis.now) {
+        return Err(leads_but(format!(
+            "the min_duration of {} has not yet been judged",
+            settings.min_duration
+        )));
+    }
+    let closed = analysis.closed_scores();
+    let is_confirmed =
+        rule(analysis, closed, &Contest::of(closed, table.direction)).accepts(choice);
+    is_confirmed.then_some(choice).ok_or_else(|| {
+        let window = settings.conversion_window;
+        leads_but(format!(
+            "the visitors whose {window} conversion window has closed do not yet confirm a choice"
+        ))
+    })
+}
+
+fn reason_to_stop(analysis: &Analysis<'_>, table: &StoppingRule<'_>, choice: usize) -> String {
+    let chance = match choice {
+        0 => table.contest.win_probability[0],
+        _ => table.chance_to_beat_control(choice),
+    };
+    let tie = if chance < CLEAR_WIN { "the data show no real difference, and " } else { "" };
+    let risk = risk(analysis, table.relative_loss(choice), "below");
+    format!("Stop and choose \"{}\": {tie}that {risk}.", id(analysis, choice))
+}
+
+fn risk(analysis: &Analysis<'_>, relative_loss: f64, side: &str) -> String {
+    let settings = &analysis.experiment.settings;
+    let measure = if settings.goal.max_value.is_some() { "value" } else { "rate" };
+    let (loss, threshold) = (percent(relative_loss), percent(settings.threshold_of_caring));
+    format!("risks {loss} of its {measure}, {side} the {threshold} threshold of caring")
+}
+
 /// What is missing for a verdict, if anything.
 fn missing_data(analysis: &Analysis<'_>) -> Option<String> {
-    let variants = &analysis.experiment.variants;
-    let (mut conversions, mut unconverted) = (0.0, 0.0);
-    let mut is_judged = vec![false; variants.len()];
-    for period in &analysis.timeline.periods {
-        let weight = DataWindow::Closed(analysis.now).weight(period, analysis.experiment);
+    let (variants, settings) = (&analysis.experiment.variants, &analysis.experiment.settings);
+    let window = settings.conversion_window;
+    let (mut closed, mut is_judged) = (Tally::default(), vec![false; variants.len()]);
+    for period in analysis.timeline.periods.iter().filter(|p| p.closes(window) <= analysis.now) {
         for (position, tally) in
             period.tallies.iter().filter_map(|(k, t)| Some((variants.position(*k)?, t)))
         {
-            conversions += weight * tally.conversions as f64;
-            unconverted += weight * tally.unconverted() as f64;
-            is_judged[position] |= weight > 0.0;
+            closed += *tally;
+            is_judged[position] = true;
         }
     }
-    let window = analysis.experiment.settings.conversion_window;
     let pending = analysis.timeline.next_closing(window, analysis.now).is_some();
     let whose = if pending {
         format!(" whose {window} conversion window has closed")
     } else {
         String::new()
     };
-    if variants.live().len() < 2 {
+    if analysis.timeline.total().exposures == 0 {
+        Some("there have been no visitors yet".into())
+    } else if variants.live().len() < 2 {
         Some("a verdict needs a second live variant".into())
-    } else if conversions < FEWEST_EVENTS {
+    } else if closed.conversions < FEWEST_EVENTS {
         Some(format!("a verdict needs {FEWEST_EVENTS} converted visitors{whose}"))
-    } else if unconverted < FEWEST_EVENTS && analysis.experiment.settings.goal.max_value.is_none() {
+    } else if closed.unconverted() < FEWEST_EVENTS && settings.goal.max_value.is_none() {
         Some(format!("a verdict needs {FEWEST_EVENTS} unconverted visitors{whose}"))
     } else {
         let unjudged = variants.live().iter().find(|&&position| !is_judged[position]);

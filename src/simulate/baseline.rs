@@ -1,4 +1,4 @@
-//! The policies that banditd is measured against. Each treats every page apart.
+//! The policies that banditd is measured against. Each treats every segment apart.
 
 use rand::RngExt;
 use rand::rngs::SmallRng;
@@ -6,78 +6,100 @@ use rand::rngs::SmallRng;
 use super::policy::Policy;
 use super::world::World;
 use crate::base::{Result, Timestamp};
-use crate::counts::Tally;
+use crate::experiment::Settings;
 use crate::stats::thompson::{self, Arm};
-use crate::stats::{Beta, Contest, Direction};
+use crate::stats::{Beta, Contest};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum BaselineRule {
-    /// Thompson sampling on all counts so far.
+    /// Thompson sampling on all counts so far, with the same priors, goal, `exploration`,
+    /// `min_share` and `half_life` as banditd.
     Textbook,
     Even,
     /// An even split for the first 30% of visitors, and then the observed leader.
     TestThenShip,
 }
 
+/// Under a value goal, an order is a success in proportion to its share of `max_value`.
+#[derive(Clone, Copy, Default)]
+struct Record {
+    successes: f64,
+    trials: f64,
+}
+
 #[derive(Clone, Default)]
-struct PageState {
-    tallies: Vec<Tally>,
+struct SegmentState {
+    records: Vec<Record>,
     /// As of the last refresh.
     arms: Vec<Arm>,
-    shipped: Option<usize>,
+    /// Once its test is over: the variants, the best first.
+    ranking: Vec<usize>,
 }
 
-pub(super) struct Baseline {
+pub(super) struct Baseline<'a> {
     rule: BaselineRule,
-    direction: Direction,
-    pages: Vec<PageState>,
+    world: &'a World<'a>,
+    settings: &'a Settings,
+    priors: Vec<Beta>,
+    segments: Vec<SegmentState>,
     visitors_left_to_test: u64,
+    refreshed: Timestamp,
 }
 
-fn textbook(tally: Tally) -> Beta {
-    Beta::FLAT.update(tally.conversions as f64, tally.exposures as f64)
-}
-
-impl Baseline {
-    pub fn new(rule: BaselineRule, world: &World<'_>) -> Self {
-        let page = PageState {
-            tallies: vec![Tally::default(); world.phase(0.0).live.len()],
-            ..PageState::default()
-        };
-        Self {
+impl<'a> Baseline<'a> {
+    pub fn new(rule: BaselineRule, world: &'a World<'a>) -> Self {
+        let scenario = world.scenario;
+        let mut baseline = Self {
             rule,
-            direction: world.scenario.experiment.goal.direction(),
-            pages: vec![page; world.segments.len()],
-            visitors_left_to_test: world.scenario.visitors() * 3 / 10,
-        }
+            world,
+            settings: &scenario.experiment,
+            priors: Vec::new(),
+            segments: vec![SegmentState::default(); world.segments.len()],
+            visitors_left_to_test: scenario.visitors() * 3 / 10,
+            refreshed: scenario.start(),
+        };
+        world.phase(0.0).live.into_iter().for_each(|variant| baseline.add(variant));
+        baseline
+    }
+
+    fn add(&mut self, variant: usize) {
+        self.priors.push(self.world.scenario.variants[variant].prior.unwrap_or(Beta::FLAT));
+        self.segments.iter_mut().for_each(|segment| segment.records.push(Record::default()));
     }
 
     fn ship(&mut self, rng: &mut SmallRng) {
-        for PageState { tallies, shipped, .. } in &mut self.pages {
+        let sign = self.settings.goal.direction().sign();
+        for SegmentState { records, ranking, .. } in &mut self.segments {
             // Starting anywhere breaks ties at random.
-            let first = rng.random_range(..tallies.len());
-            let from_first = tallies.iter().cycle().skip(first).take(tallies.len());
-            let best = self
-                .direction
-                .best(from_first.map(|tally| tally.value / tally.exposures.max(1) as f64));
-            *shipped = Some((first + best) % tallies.len());
+            let first = rng.random_range(..records.len());
+            let cost = |k: usize| -sign * records[k].successes / records[k].trials.max(1.0);
+            *ranking = (first..records.len()).chain(0..first).collect();
+            ranking.sort_by(|&a, &b| cost(a).total_cmp(&cost(b)));
         }
     }
 }
 
-impl Policy for Baseline {
+impl Policy for Baseline<'_> {
     type Receipt = (usize, usize);
 
-    fn join(&mut self, _variant: usize, now: Timestamp) -> Result<()> {
-        self.pages.iter_mut().for_each(|page| page.tallies.push(Tally::default()));
+    fn join(&mut self, variant: usize, now: Timestamp) -> Result<()> {
+        self.add(variant);
         self.refresh(now)
     }
 
-    fn refresh(&mut self, _now: Timestamp) -> Result<()> {
-        for PageState { tallies, arms, .. } in
-            self.pages.iter_mut().filter(|_| self.rule == BaselineRule::Textbook)
+    fn refresh(&mut self, now: Timestamp) -> Result<()> {
+        let elapsed = (now - std::mem::replace(&mut self.refreshed, now)).0 as f64;
+        let fade =
+            self.settings.half_life.map_or(1.0, |half_life| (-elapsed / half_life.0 as f64).exp2());
+        for SegmentState { records, arms, .. } in
+            self.segments.iter_mut().filter(|_| self.rule == BaselineRule::Textbook)
         {
-            *arms = tallies.iter().map(|&tally| textbook(tally).into()).collect();
+            arms.clear();
+            for (record, prior) in records.iter_mut().zip(&self.priors) {
+                *record =
+                    Record { successes: fade * record.successes, trials: fade * record.trials };
+                arms.push(prior.update(record.successes, record.trials).into());
+            }
         }
         Ok(())
     }
@@ -85,39 +107,52 @@ impl Policy for Baseline {
     fn choose(
         &mut self,
         page: usize,
+        offered: &[usize],
         _now: Timestamp,
         rng: &mut SmallRng,
     ) -> Result<(usize, Self::Receipt)> {
+        let segment = self.world.first_with_segment_of(page);
         if self.rule == BaselineRule::TestThenShip
             && self.visitors_left_to_test == 0
-            && self.pages[page].shipped.is_none()
+            && self.segments[segment].ranking.is_empty()
         {
             self.ship(rng);
         }
         self.visitors_left_to_test = self.visitors_left_to_test.saturating_sub(1);
-        let PageState { tallies, arms, shipped } = &mut self.pages[page];
-        let variant = match self.rule {
-            BaselineRule::Textbook => thompson::pick(&*arms, self.direction, 1.0, rng),
-            _ => shipped.unwrap_or_else(|| rng.random_range(..tallies.len())),
+        let (SegmentState { records, arms, ranking }, settings) =
+            (&mut self.segments[segment], self.settings);
+        let floors = settings.min_share * offered.len() as f64;
+        let variant = if self.rule == BaselineRule::Textbook
+            && (floors == 0.0 || rng.random::<f64>() >= floors)
+        {
+            let arms = offered.iter().map(|&k| &arms[k]);
+            offered[thompson::pick(arms, settings.goal.direction(), settings.exploration, rng)]
+        } else {
+            let shipped = ranking.iter().copied().find(|variant| offered.contains(variant));
+            shipped.unwrap_or_else(|| offered[rng.random_range(..offered.len())])
         };
-        tallies[variant].exposures += 1;
-        Ok((variant, (page, variant)))
+        records[variant].trials += 1.0;
+        Ok((variant, (segment, variant)))
     }
 
     fn convert(
         &mut self,
-        (page, variant): Self::Receipt,
+        (segment, variant): Self::Receipt,
         value: f64,
         _now: Timestamp,
     ) -> Result<()> {
-        self.pages[page].tallies[variant] += Tally { conversions: 1, value, ..Tally::default() };
+        let share = self.settings.goal.max_value.map_or(1.0, |max| (value / max).min(1.0));
+        self.segments[segment].records[variant].successes += share;
         Ok(())
     }
 
     fn confidence(&self, _now: Timestamp) -> Result<f64> {
-        let total =
-            |variant: usize| textbook(self.pages.iter().map(|page| page.tallies[variant]).sum());
-        let beliefs: Vec<Beta> = (0..self.pages[0].tallies.len()).map(total).collect();
-        Ok(Contest::of(&beliefs, self.direction).win_probability.into_iter().fold(0.0, f64::max))
+        let total = |(variant, &prior): (usize, &Beta)| {
+            let records = self.segments.iter().map(|segment| segment.records[variant]);
+            records.fold(prior, |belief, record| belief.update(record.successes, record.trials))
+        };
+        let beliefs: Vec<Beta> = self.priors.iter().enumerate().map(total).collect();
+        let contest = Contest::of(&beliefs, self.settings.goal.direction());
+        Ok(contest.win_probability.into_iter().fold(0.0, f64::max))
     }
 }

@@ -6,12 +6,13 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
 use super::baseline::{Baseline, BaselineRule};
-use super::policy::{Banditd, Policy};
-use super::results::{Policies, Run};
+use super::policy::{Banditd, Policy, Stop};
+use super::results::{Policies, Run, Stopped};
 use super::scenario_file::{DAY, ScenarioFile};
 use super::world::World;
 use crate::base::{Result, Segment, Span, Timestamp};
-use crate::report::{Regret, VariantReport};
+use crate::experiment::Mode;
+use crate::report::{Report, VariantReport};
 
 /// Intervals are checked on at most this many pages of a run.
 const PAGES_CHECKED: usize = 1_000;
@@ -24,7 +25,11 @@ pub(super) fn play(scenario: &ScenarioFile, seed: u64) -> Result<Policies<Run>> 
     let mut policy = Banditd::new(&world, scenario.start())?;
     let (mut banditd, visitors) = play_policy(&world, &mut policy, scenario.visitors(), seed)?;
     let end = scenario.start() + Span((scenario.day_of(visitors) * DAY) as i64);
-    banditd.reported_regret = Some(Regret::of(&policy.analysis(&Segment::default(), end)?));
+    let report = Report::of(&policy.analysis(&Segment::default(), end)?);
+    banditd.lift_coverage = lift_coverage(&world, &report.variants, scenario.day_of(visitors));
+    banditd.uneven_split =
+        (scenario.experiment.mode == Mode::AbTest).then_some(report.verdict.uneven_split);
+    banditd.reported_regret = Some(report.regret);
     banditd.coverage = scenario.segments.map(|_| coverage(&world, &policy, end)).transpose()?;
     let baseline =
         |rule| Ok(play_policy(&world, &mut Baseline::new(rule, &world), visitors, seed)?.0);
@@ -70,20 +75,23 @@ fn play_policy<P: Policy>(
         let (visitor, time_effect) = (world.visitor(&mut arrivals), world.time_effect(day));
         let worth =
             |k: usize| sign * world.worth(k) * world.rate(&phase, time_effect, visitor.page, k);
-        let best = phase.live.iter().map(|&k| worth(k)).fold(f64::MIN, f64::max);
+        let offered = phase.offered(visitor.page);
+        let best = offered.iter().map(|&i| worth(phase.live[i])).fold(f64::MIN, f64::max);
         if now >= next_refresh {
             policy.refresh(now)?;
             next_refresh = now + refresh_every;
             if scenario.stop_at_verdict
-                && let Some((leader, judged)) = policy.verdict(now)?
+                && let Some(Stop { variant, judged, lift }) = policy.verdict(now)?
             {
-                let chosen = worth(phase.live[leader]);
-                run.stop = Some((judged, (best - chosen) / chosen.abs()));
+                let (chosen, control) = (worth(phase.live[variant]), worth(phase.live[0]));
+                let lifts = (variant > 0).then_some((lift, chosen / control - 1.0));
+                run.stop =
+                    Some(Stopped { judged, relative_loss: (best - chosen) / chosen.abs(), lifts });
                 break;
             }
         }
 
-        let (shown, receipt) = policy.choose(visitor.page, now, &mut rng)?;
+        let (shown, receipt) = policy.choose(visitor.page, offered, now, &mut rng)?;
         let variant = phase.live[shown];
         run.regret += best - worth(variant);
         if visitor.reluctance < world.rate(&phase, time_effect, visitor.page, variant) {
@@ -100,6 +108,22 @@ fn play_policy<P: Policy>(
     run.curve.resize(milestones.len(), run.regret);
     run.confident = policy.confidence(now)? > 0.95;
     Ok((run, served))
+}
+
+/// The share of the challengers' 95% intervals of lift that hold the true lift on `day`. `None` if
+/// that lift depends on the page.
+fn lift_coverage(world: &World<'_>, rows: &[VariantReport], day: f64) -> Option<f64> {
+    let phase = world.phase(day);
+    let worth = |page: usize, k: usize| world.worth(k) * world.rate(&phase, 1.0, page, k);
+    let lift = |page: usize, k: usize| worth(page, k) / worth(page, phase.live[0]) - 1.0;
+    let holds = |(row, &k): (&VariantReport, &usize)| {
+        let is_common =
+            (1..world.segments.len()).all(|page| (lift(page, k) - lift(0, k)).abs() < 1e-9);
+        is_common
+            .then(|| f64::from((row.lift_interval.0..=row.lift_interval.1).contains(&lift(0, k))))
+    };
+    let held: f64 = rows.iter().zip(&phase.live).skip(1).map(holds).sum::<Option<f64>>()?;
+    (rows.len() > 1).then(|| held / (rows.len() - 1) as f64)
 }
 
 /// The share of the reported 95% intervals of pages' rates that hold the final true rate.

@@ -1,20 +1,31 @@
 //! What a policy is, and the one that runs the server's own code.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use rand::RngExt;
 use rand::rngs::SmallRng;
 
 use super::world::World;
-use crate::attribution::{
-    AssignmentContext, AttributionState, Conversion, ExposureState, Impression,
-};
-use crate::base::{Result, Segment, Timestamp, Uid, VariantNo};
-use crate::counts::{ExperimentCounts, PeriodClock, Tally};
+use crate::attribution::{AssignmentContext, AttributionState, Conversion, Draw, Impression};
+use crate::base::{Result, Segment, Shard, Timestamp, Uid, VariantNo};
+use crate::counts::{Count, ExperimentCounts, PeriodClock};
+use crate::engine::Aggregates;
 use crate::experiment::{Eligibility, Experiment, Visit};
-use crate::model::{Beliefs, FitInput};
-use crate::report::{Analysis, Verdict};
+use crate::model::Beliefs;
+use crate::report::{Analysis, VariantReport, Verdict};
+
+/// What a fit is taken to cost for each segment. A measured cost would make runs differ.
+const FIT_COST: Duration = Duration::from_micros(20);
+
+/// The variant that a verdict says to stop on.
+pub(super) struct Stop {
+    pub variant: usize,
+    /// How many visitors' windows had closed.
+    pub judged: u64,
+    /// Its lift in the report.
+    pub lift: f64,
+}
 
 /// Variants are numbered in the order that they joined.
 pub(super) trait Policy {
@@ -23,9 +34,11 @@ pub(super) trait Policy {
 
     fn join(&mut self, variant: usize, now: Timestamp) -> Result<()>;
     fn refresh(&mut self, now: Timestamp) -> Result<()>;
+    /// `offered` is never empty.
     fn choose(
         &mut self,
         page: usize,
+        offered: &[usize],
         now: Timestamp,
         rng: &mut SmallRng,
     ) -> Result<(usize, Self::Receipt)>;
@@ -33,35 +46,74 @@ pub(super) trait Policy {
     /// The highest of the variants' win probabilities.
     fn confidence(&self, now: Timestamp) -> Result<f64>;
 
-    /// The variant to stop on, and how many visitors that was judged from, once there is one.
-    fn verdict(&self, _now: Timestamp) -> Result<Option<(usize, u64)>> {
+    fn verdict(&self, _now: Timestamp) -> Result<Option<Stop>> {
         Ok(None)
     }
 }
 
+/// A server without a store. Its counts wait in `log` until the next refresh.
 pub(super) struct Banditd<'a> {
     world: &'a World<'a>,
     beliefs: Beliefs,
-    counts: ExperimentCounts,
+    aggregates: Aggregates,
+    log: Vec<Count>,
+    /// When the oldest count in the log was made.
+    logged: Timestamp,
     periods: Mutex<PeriodClock>,
 }
 
 impl<'a> Banditd<'a> {
     pub fn new(world: &'a World<'a>, now: Timestamp) -> Result<Self> {
         let experiment = Arc::new(Experiment::new(world.scenario.draft(0.0)?, Uid(0), now)?);
-        let counts = ExperimentCounts::default();
-        let beliefs = Beliefs::new(experiment, &counts.timeline, None, now);
-        Ok(Self { world, beliefs, counts, periods: Mutex::default() })
+        let mut aggregates =
+            Aggregates::new(experiment, ExperimentCounts::default(), Default::default());
+        let (beliefs, log, periods) = (aggregates.beliefs(now), Vec::new(), Mutex::default());
+        Ok(Self { world, beliefs, aggregates, log, logged: now, periods })
     }
 
     pub fn analysis(&self, segment: &Segment, now: Timestamp) -> Result<Analysis<'_>> {
-        Analysis::of(
-            &self.beliefs.experiment,
-            &self.counts,
-            self.beliefs.models.as_ref(),
-            segment,
-            now,
-        )
+        let Aggregates { experiment, counts, segment_fits, .. } = &self.aggregates;
+        Analysis::of(experiment, counts, segment_fits.models.as_ref(), segment, now)
+    }
+
+    fn change(
+        &mut self,
+        now: Timestamp,
+        change: impl FnOnce(&mut Experiment) -> Result<()>,
+    ) -> Result<()> {
+        let mut experiment = Experiment::clone(&self.aggregates.experiment);
+        change(&mut experiment)?;
+        if experiment != *self.aggregates.experiment {
+            experiment.revision += 1;
+            self.aggregates.define(Arc::new(experiment), now);
+        }
+        Ok(())
+    }
+
+    fn record(&mut self, count: Count) {
+        self.periods.get_mut().observe(&count);
+        self.log.push(count);
+        if self.log.len() >= 10_000 {
+            self.follow_log();
+        }
+    }
+
+    fn follow_log(&mut self) {
+        self.aggregates.add(self.log.iter(), self.logged);
+        self.log.clear();
+    }
+
+    /// Fits the whole tree, some branches or nothing, as the server's schedule has it.
+    fn fit_segments(&mut self, now: Timestamp) {
+        let aggregates = &mut self.aggregates;
+        if aggregates.segment_fits.job.start(now) {
+            if let Some(input) = aggregates.begin_fit(now) {
+                let model = input.fit();
+                let cost = FIT_COST * model.layout.segments.len() as u32;
+                aggregates.finish_fit(model, cost, now);
+            }
+            aggregates.segment_fits.job.finish(now);
+        }
     }
 }
 
@@ -69,86 +121,114 @@ impl Policy for Banditd<'_> {
     type Receipt = Option<(VariantNo, Impression)>;
 
     fn join(&mut self, variant: usize, now: Timestamp) -> Result<()> {
-        let experiment = Arc::make_mut(&mut self.beliefs.experiment);
-        if !experiment.state(now).is_finished() {
-            experiment.add_variant(self.world.scenario.variants[variant].draft(), now)?;
+        let draft = self.world.scenario.variants[variant].draft();
+        if !self.aggregates.experiment.state(now).is_finished() {
+            self.change(now, |experiment| experiment.add_variant(draft, now))?;
         }
         self.refresh(now)
     }
 
     fn refresh(&mut self, now: Timestamp) -> Result<()> {
-        let (experiment, timeline) = (self.beliefs.experiment.clone(), &self.counts.timeline);
-        let models = FitInput::take(&experiment, &self.counts, now).map(|input| input.fit().into());
-        self.beliefs = Beliefs::new(experiment, timeline, models, now);
-        if let Some(review) = self.beliefs.experiment.review(now) {
+        self.follow_log();
+        self.logged = now;
+        self.fit_segments(now);
+        if let Some(review) = self.aggregates.due_review(now) {
             let verdict = Verdict::of(&self.analysis(&Segment::default(), review.as_of)?);
-            Arc::make_mut(&mut self.beliefs.experiment).act_on(review, verdict.winner());
+            self.change(now, |experiment| {
+                experiment.act_on(review, verdict.winner());
+                Ok(())
+            })?;
         }
+        self.beliefs = self.aggregates.beliefs(now);
         Ok(())
     }
 
     fn choose(
         &mut self,
         page: usize,
+        offered: &[usize],
         now: Timestamp,
         rng: &mut SmallRng,
     ) -> Result<(usize, Self::Receipt)> {
-        let experiment = &self.beliefs.experiment;
-        let share = experiment.settings.traffic_share;
-        let candidates = match Eligibility::of(experiment, &Visit::default(), now)? {
-            Eligibility::Excluded(position, _) => return Ok((position, None)),
-            Eligibility::Eligible(candidates) if share < 1.0 && rng.random::<f64>() >= share => {
-                return Ok((candidates.fallback(), None));
+        let (beliefs, experiment) = (&self.beliefs, &*self.beliefs.experiment);
+        let mut visit = Visit { segment: self.world.segments[page].clone(), ..Visit::default() };
+        if self.world.candidates(page).is_some() {
+            let known = offered.iter().filter_map(|&position| experiment.variants.get(position));
+            visit.candidates = known.map(|variant| variant.id.to_string()).collect();
+        }
+        let draw = match Eligibility::of(experiment, &visit, now)? {
+            Eligibility::Excluded(position, reason) => Draw::uncounted(position, reason),
+            Eligibility::Eligible(candidates) => {
+                let context = AssignmentContext { experiment, periods: &self.periods, now };
+                Draw::new(
+                    context,
+                    &visit,
+                    &candidates,
+                    None,
+                    Shard::CATALOG,
+                    rng,
+                    |candidates, rng| beliefs.draw(candidates, &visit.segment, rng),
+                )
             }
-            Eligibility::Eligible(candidates) => candidates,
         };
-        let segment = self.world.segments[page].clone();
-        let position = self.beliefs.draw(&candidates, &segment, rng);
-        let exposure = AssignmentContext { experiment, periods: &self.periods, now }.new_exposure();
-        let variant = experiment.variants[position].number;
-        let impression =
-            Impression { nonce: 0, segment, exposure_state: ExposureState::Exposed(exposure) };
-        self.counts.add(&impression.count(variant, exposure, Tally::EXPOSURE));
-        Ok((position, Some((variant, impression))))
+        let variant = experiment.variants[draw.position].number;
+        if let Some(count) = draw.count(experiment) {
+            self.record(count);
+        }
+        Ok((draw.position, draw.impression.map(|impression| (variant, impression))))
     }
 
     fn convert(&mut self, receipt: Self::Receipt, value: f64, now: Timestamp) -> Result<()> {
         let Some((variant, impression)) = receipt else { return Ok(()) };
         let Some(exposure) = impression.immediate_exposure() else { return Ok(()) };
         let conversion = Conversion { value: Some(value), ..Conversion::default() };
-        let settings = &self.beliefs.experiment.settings;
-        if let (_, Some(tally)) = AttributionState::new(Uid(0), &impression).credit(
-            exposure,
-            &conversion,
-            settings,
-            now,
-        )? {
-            let count = impression.count(variant, exposure, tally);
-            self.periods.get_mut().observe(&count);
-            self.counts.add(&count);
+        let (mut state, settings) =
+            (AttributionState::new(Uid(0), &impression), &self.beliefs.experiment.settings);
+        if let (_, Some(increment)) = state.credit(exposure, &conversion, settings, now)? {
+            self.record(impression.count(variant, exposure, increment));
         }
         Ok(())
     }
 
     fn confidence(&self, now: Timestamp) -> Result<f64> {
-        Ok(self
-            .analysis(&Segment::default(), now)?
-            .contest()
-            .win_probability
-            .iter()
-            .copied()
-            .fold(0.0, f64::max))
+        let analysis = self.analysis(&Segment::default(), now)?;
+        Ok(analysis.contest().win_probability.iter().copied().fold(0.0, f64::max))
     }
 
-    fn verdict(&self, now: Timestamp) -> Result<Option<(usize, u64)>> {
-        let experiment = &self.beliefs.experiment;
-        let closed = (self.counts.timeline.periods.iter())
+    fn verdict(&self, now: Timestamp) -> Result<Option<Stop>> {
+        let analysis = self.analysis(&Segment::default(), now)?;
+        let (experiment, verdict) = (analysis.experiment, Verdict::of(&analysis));
+        let closed = (analysis.timeline.periods.iter())
             .filter(|period| period.closes(experiment.settings.conversion_window) <= now);
-        let visitors = closed.map(|period| period.total().exposures).sum();
-        let verdict = Verdict::of(&self.analysis(&Segment::default(), now)?);
-        Ok(verdict
-            .winner()
-            .and_then(|id| experiment.variants.position_of(id.as_str()))
-            .map(|k| (k, visitors)))
+        let winner = verdict.winner().and_then(|id| experiment.variants.position_of(id.as_str()));
+        Ok(winner.map(|variant| Stop {
+            variant,
+            judged: closed.map(|period| period.total().exposures).sum(),
+            lift: VariantReport::all(&analysis)[variant].lift,
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::SeedableRng;
+
+    use super::*;
+    use crate::base::Span;
+
+    #[test]
+    fn between_fits_of_the_whole_tree_the_branches_that_changed_are_fitted() {
+        let text = "days = 1\nvisitors_per_hour = 1\nsegments = { pages = 20000 }\n\
+                    variants = [{ id = 'a', rate = 0.1 }, { id = 'b', rate = 0.1 }]";
+        let (scenario, rng) = (toml::from_str(text).unwrap(), &mut SmallRng::seed_from_u64(1));
+        let world = World::draw(&scenario, rng);
+        let (mut policy, mut now) = (Banditd::new(&world, Timestamp(0)).unwrap(), Timestamp(0));
+        let has_part = [20_000, 3].map(|pages| {
+            (0..pages).for_each(|page| drop(policy.choose(page, &[0, 1], now, rng).unwrap()));
+            now = now + Span::seconds(6);
+            policy.refresh(now).unwrap();
+            policy.beliefs.models.as_ref().unwrap().part.is_some()
+        });
+        assert_eq!(has_part, [false, true]);
     }
 }

@@ -27,7 +27,14 @@ impl PastTest {
     fn scenario(&self, exploration: f64) -> Result<ScenarioFile> {
         let variant = |(number, (_, rate)): (usize, &(String, f64))| {
             let id = Id::parse("variant", &number.to_string())?;
-            Ok(TrueVariant { id, rate: *rate, joins_day: 0.0, mean_value: None, prior: None })
+            Ok(TrueVariant {
+                id,
+                rate: *rate,
+                joins_day: 0.0,
+                mean_value: None,
+                prior: None,
+                delay: None,
+            })
         };
         Ok(ScenarioFile {
             days: self.visitors as f64 / VISITORS_PER_HOUR / 24.0,
@@ -35,6 +42,8 @@ impl PastTest {
             refresh_minutes: REFRESH_MINUTES,
             variants: self.variants.iter().enumerate().map(variant).collect::<Result<_>>()?,
             changes: Vec::new(),
+            repeat_days: None,
+            audiences: Vec::new(),
             daily_cycle: 0.0,
             halving_days: None,
             lift_sd: 0.0,

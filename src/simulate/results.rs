@@ -12,10 +12,21 @@ pub(super) struct Run {
     pub confident: bool,
     /// The regret at each of the milestones.
     pub curve: Vec<f64>,
-    /// When the verdict said stop: the visitors judged, and the relative loss really suffered.
-    pub stop: Option<(u64, f64)>,
+    pub stop: Option<Stopped>,
     pub reported_regret: Option<Regret>,
     pub coverage: Option<f64>,
+    pub lift_coverage: Option<f64>,
+    pub uneven_split: Option<bool>,
+}
+
+/// How a run stood when the verdict said stop.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Stopped {
+    pub judged: u64,
+    /// What the choice really loses against the best.
+    pub relative_loss: f64,
+    /// If it chose a challenger: the lift that was shown, and the true one.
+    pub lifts: Option<(f64, f64)>,
 }
 
 /// One value for each policy.
@@ -69,6 +80,12 @@ pub struct Score {
     /// The share of pages' 95% intervals that hold the true rate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub coverage: Option<f64>,
+    /// The share of the challengers' 95% intervals of lift that hold the true lift at the end.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lift_coverage: Option<f64>,
+    /// The share of an A/B test's runs that ended with `uneven_split` set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uneven_split_share: Option<f64>,
     /// The runs that stopped at a verdict.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stops: Option<Stops>,
@@ -87,6 +104,12 @@ pub struct Stops {
     pub median_visitors: Option<u64>,
     /// The mean of what the chosen variant really lost against the best, over its own rate.
     pub relative_loss: f64,
+    /// The share of all runs that chose a challenger.
+    pub challenger_share: f64,
+    /// The mean lift that the report showed for those challengers.
+    pub shown_lift: Option<f64>,
+    /// Their mean true lift.
+    pub true_lift: Option<f64>,
 }
 
 /// The result of a simulation or a replay.
@@ -122,6 +145,8 @@ impl Results {
                 debiased_regret: reported(|regret| regret.debiased),
                 regret_coverage: mean(&is_covered),
                 coverage: mean(&|run| run.coverage),
+                lift_coverage: mean(&|run| run.lift_coverage),
+                uneven_split_share: mean(&|run| run.uneven_split.map(f64::from)),
                 stops: Stops::of(runs().filter_map(|run| run.stop).collect(), runs().count()),
                 curve: milestones
                     .iter()
@@ -141,12 +166,20 @@ impl Results {
 }
 
 impl Stops {
-    fn of(mut stops: Vec<(u64, f64)>, runs: usize) -> Option<Self> {
-        stops.sort_by_key(|stop| stop.0);
+    fn of(mut stops: Vec<Stopped>, runs: usize) -> Option<Self> {
+        stops.sort_by_key(|stop| stop.judged);
+        let lifts: Vec<(f64, f64)> = stops.iter().filter_map(|stop| stop.lifts).collect();
+        let mean = |of: fn(&(f64, f64)) -> f64| {
+            (!lifts.is_empty()).then(|| lifts.iter().map(of).sum::<f64>() / lifts.len() as f64)
+        };
         (!stops.is_empty()).then(|| Self {
             share: stops.len() as f64 / runs as f64,
-            median_visitors: stops.get(runs / 2).map(|stop| stop.0),
-            relative_loss: stops.iter().map(|stop| stop.1).sum::<f64>() / stops.len() as f64,
+            median_visitors: stops.get(runs / 2).map(|stop| stop.judged),
+            relative_loss: stops.iter().map(|stop| stop.relative_loss).sum::<f64>()
+                / stops.len() as f64,
+            challenger_share: lifts.len() as f64 / runs as f64,
+            shown_lift: mean(|lifts| lifts.0),
+            true_lift: mean(|lifts| lifts.1),
         })
     }
 }

@@ -2,12 +2,13 @@
 
 use serde::Deserialize;
 
-use crate::base::{Error, Id, Result, Span, Timestamp, limits, require};
+use crate::base::{Error, Id, Result, Segment, Span, Timestamp, limits, require};
 use crate::experiment::{Draft, Settings, VariantDraft};
 use crate::report::log_spaced;
 use crate::stats::Beta;
 
 pub const DAY: f64 = Span::days(1).0 as f64;
+const MOST_AUDIENCES: usize = 100;
 const MOST_VISITORS: f64 = 1e9;
 /// Pages times variants.
 const MOST_RATES: usize = 20_000_000;
@@ -22,6 +23,9 @@ pub struct ScenarioFile {
     pub variants: Vec<TrueVariant>,
     #[serde(default)]
     pub changes: Vec<RateChange>,
+    pub repeat_days: Option<f64>,
+    #[serde(default)]
+    pub audiences: Vec<Audience>,
     #[serde(default)]
     pub daily_cycle: f64,
     pub halving_days: Option<f64>,
@@ -48,12 +52,31 @@ pub struct TrueVariant {
     pub joins_day: f64,
     pub mean_value: Option<f64>,
     pub prior: Option<Beta>,
+    pub delay: Option<Delay>,
+}
+
+/// A kind of visitor.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Audience {
+    pub id: Id,
+    pub share: f64,
+    #[serde(default = "one")]
+    pub baseline: f64,
+    #[serde(default)]
+    pub segment: Vec<String>,
+    pub candidates: Option<Vec<Id>>,
+}
+
+fn one() -> f64 {
+    1.0
 }
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct RateChange {
     pub day: f64,
+    pub audience: Option<Id>,
     pub baseline: Option<f64>,
     pub rates: Option<Vec<f64>>,
 }
@@ -142,10 +165,18 @@ impl ScenarioFile {
         for (i, change) in self.changes.iter().enumerate() {
             change.validate(self).map_err(|error| error.within(format_args!("changes[{i}]")))?;
         }
-        if let Some(delay) = self.delay {
-            within("delay.immediate_share", delay.immediate_share, 0.0, 1.0)?;
-            within("delay.mean_hours", delay.mean_hours, 0.001, 1e6)?;
-            within("delay.max_hours", delay.max_hours, 0.001, 1e6)?;
+        within("repeat_days", self.repeat_days.unwrap_or(1.0), 0.01, 36_500.0)?;
+        self.delay.map_or(Ok(()), Delay::validate)?;
+        require(self.audiences.len() <= MOST_AUDIENCES, "audiences", || {
+            format!("the limit is {MOST_AUDIENCES} of them")
+        })?;
+        require(self.audiences.is_empty() || self.segments.is_none(), "audiences", || {
+            "cannot be used together with [segments]".into()
+        })?;
+        for (i, audience) in self.audiences.iter().enumerate() {
+            audience
+                .validate(self)
+                .map_err(|error| error.within(format_args!("audiences[{i}]")))?;
         }
         let pages = self.segments.map(|pages| pages.validate(self.variants.len()));
         pages.unwrap_or(Ok(())).map_err(|error| error.within("segments"))
@@ -161,6 +192,7 @@ impl TrueVariant {
         within("rate", self.rate, 0.0, 1.0)?;
         within("joins_day", self.joins_day, 0.0, scenario.days)?;
         within("mean_value", self.mean_value.unwrap_or(1.0), 1e-9, 1e15)?;
+        self.delay.map_or(Ok(()), Delay::validate)?;
         let needed = scenario.experiment.goal.max_value.is_some();
         require(self.mean_value.is_some() || !needed, "mean_value", || {
             "is required under a value goal".into()
@@ -170,7 +202,11 @@ impl TrueVariant {
 
 impl RateChange {
     fn validate(&self, scenario: &ScenarioFile) -> Result<()> {
-        within("day", self.day, 0.0, scenario.days)?;
+        within("day", self.day, 0.0, scenario.repeat_days.unwrap_or(scenario.days))?;
+        let is_known = |id: &Id| scenario.audiences.iter().any(|audience| audience.id == *id);
+        require(self.audience.as_ref().is_none_or(is_known), "audience", || {
+            "is not the id of any of the audiences".into()
+        })?;
         match (self.baseline, &self.rates) {
             (None, None) => Err(Error::invalid("day", "needs a baseline or rates to go with it")),
             (baseline, rates) => {
@@ -185,6 +221,30 @@ impl RateChange {
                 within("baseline", baseline.unwrap_or(1.0), 0.0, 1.0 / highest)
             }
         }
+    }
+}
+
+impl Delay {
+    fn validate(self) -> Result<()> {
+        within("delay.immediate_share", self.immediate_share, 0.0, 1.0)?;
+        within("delay.mean_hours", self.mean_hours, 0.001, 1e6)?;
+        within("delay.max_hours", self.max_hours, 0.001, 1e6)
+    }
+}
+
+impl Audience {
+    fn validate(&self, scenario: &ScenarioFile) -> Result<()> {
+        within("share", self.share, 1e-9, 1.0)?;
+        within("baseline", self.baseline, 1e-6, 1e6)?;
+        Segment::parse(&self.segment)?;
+        let Some(ids) = &self.candidates else { return Ok(()) };
+        let joins = |id: &Id| scenario.variants.iter().find(|v| v.id == *id).map(|v| v.joins_day);
+        require(ids.iter().all(|id| joins(id).is_some()), "candidates", || {
+            "must all be ids of variants".into()
+        })?;
+        require(ids.iter().any(|id| joins(id) == Some(0.0)), "candidates", || {
+            "one of them must be there from day 0".into()
+        })
     }
 }
 

@@ -6,15 +6,15 @@ use rand::{Rng, RngExt};
 use rand_distr::StandardNormal;
 use rand_distr::weighted::WeightedAliasIndex;
 
-use super::scenario_file::ScenarioFile;
-use crate::base::{Segment, Span};
+use super::scenario_file::{Audience, ScenarioFile};
+use crate::base::{Id, Segment, Span};
 
 /// The spread of the log of an order's value.
 const VALUE_SPREAD: f64 = 0.8;
 
 pub(super) struct World<'a> {
     pub scenario: &'a ScenarioFile,
-    /// One for each page. A world without segments has one page.
+    /// One for each page, or for each audience. A world with neither has one page.
     pub segments: Vec<Segment>,
     traffic: Option<WeightedAliasIndex<f64>>,
     /// What multiplies the odds of each page and variant.
@@ -35,7 +35,15 @@ pub(super) struct Phase {
     pub until_day: f64,
     /// The variants that have joined, in the order that they did.
     pub live: Vec<usize>,
+    /// For each audience, the indexes in `live` of its candidates.
+    offered: Vec<Vec<usize>>,
     rates: Vec<f64>,
+}
+
+impl Phase {
+    pub fn offered(&self, page: usize) -> &[usize] {
+        self.offered.get(page).unwrap_or(&self.offered[0])
+    }
 }
 
 fn normal(spread: f64, rng: &mut impl Rng) -> f64 {
@@ -49,11 +57,20 @@ impl<'a> World<'a> {
         let lifts =
             (0..variants).map(|_| normal(scenario.lift_sd / 2f64.sqrt(), rng).exp()).collect();
         let Some(pages) = scenario.segments else {
+            let audiences = &scenario.audiences;
+            let mut segments: Vec<Segment> = audiences
+                .iter()
+                .map(|audience| Segment::parse(&audience.segment).unwrap_or_default())
+                .collect();
+            segments.resize(audiences.len().max(1), Segment::default());
+            let traffic =
+                WeightedAliasIndex::new(audiences.iter().map(|audience| audience.share).collect())
+                    .ok();
             return Self {
                 scenario,
-                segments: vec![Segment::default()],
-                traffic: None,
-                odds: vec![1.0; variants],
+                odds: vec![1.0; variants * segments.len()],
+                segments,
+                traffic,
                 lifts,
             };
         };
@@ -90,13 +107,40 @@ impl<'a> World<'a> {
         }
     }
 
+    /// The first page that has the same segment. A policy cannot tell the two apart.
+    pub fn first_with_segment_of(&self, page: usize) -> usize {
+        let mut audiences = self.segments.iter().take(self.scenario.audiences.len());
+        audiences.position(|segment| *segment == self.segments[page]).unwrap_or(page)
+    }
+
+    /// The variants that can be shown on a page, unless all can.
+    pub fn candidates(&self, page: usize) -> Option<&[Id]> {
+        self.scenario.audiences.get(page)?.candidates.as_deref()
+    }
+
     pub fn phase(&self, day: f64) -> Phase {
-        let ScenarioFile { variants, changes, .. } = self.scenario;
-        let mut past: Vec<_> = changes.iter().filter(|change| change.day <= day).collect();
+        let ScenarioFile { variants, changes, audiences, repeat_days, .. } = self.scenario;
+        let cycle_start = repeat_days.map_or(0.0, |days| (day / days + 1e-9).floor() * days);
+        let mut past: Vec<_> =
+            changes.iter().filter(|change| cycle_start + change.day <= day).collect();
         past.sort_by(|a, b| b.day.total_cmp(&a.day));
-        let baseline = past.iter().find_map(|change| change.baseline).unwrap_or(1.0);
-        let replaced = past.iter().find_map(|change| change.rates.as_ref());
-        let rates = self.odds.iter().zip((0..variants.len()).cycle()).map(|(odds, k)| {
+        let in_force = |audience: Option<&Audience>| {
+            let own = || {
+                past.iter().filter(move |c| {
+                    c.audience.is_none() || c.audience.as_ref() == audience.map(|a| &a.id)
+                })
+            };
+            let baseline = own().find_map(|change| change.baseline).unwrap_or(1.0);
+            (
+                baseline * audience.map_or(1.0, |a| a.baseline),
+                own().find_map(|change| change.rates.as_ref()),
+            )
+        };
+        let (usual, by_audience): (_, Vec<_>) =
+            (in_force(None), audiences.iter().map(|a| in_force(Some(a))).collect());
+        let rates = self.odds.iter().enumerate().map(|(index, odds)| {
+            let (page, k) = (index / variants.len(), index % variants.len());
+            let (baseline, replaced) = by_audience.get(page).copied().unwrap_or(usual);
             let rate =
                 (self.lifts[k] * replaced.map_or(variants[k].rate, |rates| rates[k])).min(1.0);
             baseline * rate * odds / (rate * odds + 1.0 - rate)
@@ -104,9 +148,20 @@ impl<'a> World<'a> {
         let mut live: Vec<usize> =
             (0..variants.len()).filter(|&k| variants[k].joins_day <= day).collect();
         live.sort_by(|&a, &b| variants[a].joins_day.total_cmp(&variants[b].joins_day));
-        let events =
-            changes.iter().map(|change| change.day).chain(variants.iter().map(|v| v.joins_day));
+        let changes = changes
+            .iter()
+            .map(|change| change.day)
+            .chain(*repeat_days)
+            .map(|day| cycle_start + day);
+        let events = changes.chain(variants.iter().map(|v| v.joins_day));
+        let offered = |page: usize| {
+            let is_offered = |&i: &usize| {
+                self.candidates(page).is_none_or(|ids| ids.contains(&variants[live[i]].id))
+            };
+            (0..live.len()).filter(is_offered).collect()
+        };
         Phase {
+            offered: (0..audiences.len().max(1)).map(offered).collect(),
             until_day: events.filter(|&at| at > day).fold(f64::MAX, f64::min),
             live,
             rates: rates.collect(),
@@ -138,8 +193,8 @@ impl<'a> World<'a> {
             }
             None => 1.0,
         };
-        let delay =
-            self.scenario.delay.filter(|delay| rng.random::<f64>() >= delay.immediate_share);
+        let delay = self.scenario.variants[variant].delay.or(self.scenario.delay);
+        let delay = delay.filter(|delay| rng.random::<f64>() >= delay.immediate_share);
         let hours = delay.map_or(0.0, |delay| {
             let reach = (-delay.max_hours / delay.mean_hours).exp_m1();
             -delay.mean_hours * (rng.random::<f64>() * reach).ln_1p()

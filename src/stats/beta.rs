@@ -41,6 +41,11 @@ impl Beta {
         }
     }
 
+    /// The same mean, with about `factor` times the standard deviation.
+    pub(crate) fn narrowed(self, factor: f64) -> Self {
+        Self { alpha: self.alpha / factor.powi(2), beta: self.beta / factor.powi(2) }
+    }
+
     /// The first parameter: successes, the prior's included.
     pub fn alpha(self) -> f64 {
         self.alpha

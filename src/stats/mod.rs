@@ -5,12 +5,18 @@ mod cdf;
 mod contest;
 mod information;
 
+pub(crate) mod change;
+pub(crate) mod delay;
+pub(crate) mod mixture;
 pub(crate) mod pooling;
+pub(crate) mod prior;
 pub(crate) mod quadrature;
 pub(crate) mod regret;
 pub(crate) mod same_period;
+pub(crate) mod shifts;
 pub(crate) mod stopping;
 pub(crate) mod thompson;
+
 pub(crate) mod value;
 
 pub use beta::Beta;

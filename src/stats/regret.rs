@@ -117,9 +117,7 @@ pub fn lai_robbins_rate(means: &[f64], leader: usize, order_prior: Option<OrderV
     let best = means[leader];
     let divergence = |p: f64| match order_prior {
         None => p * (p / best).ln() + (1.0 - p) * ((1.0 - p) / (1.0 - best)).ln(),
-        Some(order_prior) => {
-            (p * (p / best).ln() - p + best) / (order_prior.mean + order_prior.poisson_scale())
-        }
+        Some(order_prior) => (p * (p / best).ln() - p + best) / order_prior.poisson_unit(),
     };
     means.iter().filter(|&&mean| mean != best).map(|&p| (best - p).abs() / divergence(p)).sum()
 }

@@ -5,6 +5,7 @@
 //! their way) is credited to the period. `docs/statistics.md` has the derivation.
 
 use nalgebra::{DMatrix, DVector};
+use rustc_hash::FxHashMap;
 
 use super::information::Inverse;
 
@@ -34,31 +35,30 @@ pub struct PeriodFit {
     pub time_effects: Vec<f64>,
 }
 
-/// Compares the variants; `live` says for each whether it can still be shown.
-pub fn compare(observations: &[Observation], periods: usize, live: &[bool]) -> PeriodFit {
+/// Compares the variants; `live` says for each whether it can still be shown. `series` has a number
+/// for each period. Periods with the same number had the same kind of visitors, one after another.
+pub fn compare(observations: &[Observation], series: &[u32], live: &[bool]) -> PeriodFit {
     let mut evidence = vec![Evidence { successes: 0.0, trials: 0.0, weight: 1.0 }; live.len()];
-    let mut period_successes = vec![0.0; periods];
+    let mut period_successes = vec![0.0; series.len()];
     for o in observations {
         evidence[o.variant].successes += o.successes;
         evidence[o.variant].trials += o.trials;
         period_successes[o.period] += o.successes;
     }
-    let (rows, row_count) = join_empty_periods(&period_successes);
-    let trailing_from = period_successes.iter().rposition(|&s| s > 0.0).map_or(0, |last| last + 1);
-    let trailing = trailing_effect(observations, trailing_from, &evidence);
-    let damping = |period: usize| if period < trailing_from { 1.0 } else { trailing };
-    let mut fit = PeriodFit { evidence, time_effects: vec![1.0; periods] };
-    if row_count == 0 || (row_count == 1 && trailing == 1.0) {
+    let mut fit = PeriodFit { evidence, time_effects: vec![1.0; series.len()] };
+    let Rows { rows, count, damping } =
+        Rows::of(observations, series, &period_successes, live.len());
+    if count == 0 || (count == 1 && damping.iter().all(|&damping| damping == 1.0)) {
         return fit;
     }
 
     let mut table = ContingencyTable {
-        trials: DMatrix::zeros(row_count, live.len()),
-        by_row: DVector::zeros(row_count),
+        trials: DMatrix::zeros(count, live.len()),
+        by_row: DVector::zeros(count),
         by_variant: DVector::from_fn(live.len(), |k, _| fit.evidence[k].successes),
     };
     for o in observations {
-        table.trials[(rows[o.period], o.variant)] += o.trials * damping(o.period);
+        table.trials[(rows[o.period], o.variant)] += o.trials * damping[o.period];
         table.by_row[rows[o.period]] += o.successes;
     }
     let rates = table.rates();
@@ -70,50 +70,124 @@ pub fn compare(observations: &[Observation], periods: usize, live: &[bool]) -> P
         evidence.weight = weights.as_ref().map_or(1.0, |weights| snap(weights[k], 1.0));
     }
     fit.time_effects =
-        (0..periods).map(|period| time_effects[rows[period]] * damping(period)).collect();
+        rows.iter().zip(damping).map(|(&row, damping)| time_effects[row] * damping).collect();
     fit
 }
 
-/// Gives each period a row of the table. A period without a success joins the next one that has one,
-/// or else the last. Dropping such periods would hide the failures of a variant that never converts.
-fn join_empty_periods(successes: &[f64]) -> (Vec<usize>, usize) {
-    let count = successes.iter().filter(|&&s| s > 0.0).count();
-    let mut before = 0;
-    let rows = successes.iter().map(|&s| {
-        let row = before.min(count.saturating_sub(1));
-        before += usize::from(s > 0.0);
-        row
-    });
-    (rows.collect(), count)
+/// Like [`compare`], but a series has a new time effect only at each of the `breaks`, and when a
+/// variant is first shown. That learns faster while rates are steady, and can be misled if not.
+pub fn compare_between(
+    breaks: impl Iterator<Item = usize>,
+    observations: &[Observation],
+    series: &[u32],
+    live: &[bool],
+) -> PeriodFit {
+    let mut is_break = vec![false; series.len()];
+    breaks.for_each(|period| is_break[period] = true);
+    let mut was_shown = vec![false; live.len()];
+    for o in observations {
+        is_break[o.period] |= !std::mem::replace(&mut was_shown[o.variant], true);
+    }
+    let (mut open, mut joined_series) = (FxHashMap::default(), Vec::new());
+    let join = |(&number, is_break): (&u32, bool)| {
+        if is_break {
+            open.clear();
+        }
+        *open.entry(number).or_insert_with(|| {
+            joined_series.push(number);
+            joined_series.len() - 1
+        })
+    };
+    let joined: Vec<usize> = series.iter().zip(is_break).map(join).collect();
+    let observations: Vec<_> =
+        observations.iter().map(|o| Observation { period: joined[o.period], ..*o }).collect();
+    let fit = compare(&observations, &joined_series, live);
+    PeriodFit {
+        time_effects: joined.iter().map(|&period| fit.time_effects[period]).collect(),
+        ..fit
+    }
 }
 
-/// The time effect of the periods after the last success, relative to the period of that success.
+/// The rows of the table. A period without a success joins the next one of its series that has one,
+/// or else the last. Dropping such periods would hide the failures of a variant that never converts.
+struct Rows {
+    /// For each period: its row, and what its trials count for there.
+    rows: Vec<usize>,
+    damping: Vec<f64>,
+    count: usize,
+}
+
+impl Rows {
+    fn of(
+        observations: &[Observation],
+        series: &[u32],
+        successes: &[f64],
+        variants: usize,
+    ) -> Self {
+        let mut order: Vec<usize> = (0..series.len()).collect();
+        order.sort_by_key(|&period| series[period]);
+        let all_series = || order.chunk_by(|&a, &b| series[a] == series[b]);
+        let (mut rows, mut count) = (vec![0; series.len()], 0);
+        let mut is_trailing = vec![false; series.len()];
+        for periods in all_series() {
+            let own = periods.iter().filter(|&&period| successes[period] > 0.0).count();
+            let end = count + own;
+            for &period in periods {
+                (rows[period], is_trailing[period]) =
+                    (count.min(end.saturating_sub(1)), count == end);
+                count += usize::from(successes[period] > 0.0);
+            }
+        }
+        let mut damping = vec![1.0; series.len()];
+        if count > 0 && is_trailing.contains(&true) {
+            let expected = expected_successes(observations, &is_trailing, variants);
+            for periods in all_series() {
+                let (before, trailing) =
+                    periods.split_at(periods.partition_point(|&p| !is_trailing[p]));
+                let sum =
+                    |periods: &[usize], of: &[f64]| periods.iter().map(|&p| of[p]).sum::<f64>();
+                let effect = trailing_effect(
+                    sum(before, successes),
+                    sum(trailing, &expected) / sum(before, &expected),
+                );
+                trailing.iter().for_each(|&period| damping[period] = effect);
+            }
+        }
+        Self { rows, damping, count }
+    }
+}
+
+/// What each period would bring at the variants' plain rates in the periods that are not trailing.
+fn expected_successes(
+    observations: &[Observation],
+    is_trailing: &[bool],
+    variants: usize,
+) -> Vec<f64> {
+    let mut totals = vec![(0.0, 0.0); variants];
+    for o in observations.iter().filter(|o| !is_trailing[o.period]) {
+        totals[o.variant] = (totals[o.variant].0 + o.successes, totals[o.variant].1 + o.trials);
+    }
+    let (successes, trials) =
+        totals.iter().fold((0.0, 0.0), |sum, own| (sum.0 + own.0, sum.1 + own.1));
+    let mut expected = vec![0.0; is_trailing.len()];
+    for o in observations {
+        let own = totals[o.variant];
+        expected[o.period] += o.trials * (own.0 + 1.0) / (own.1 + trials / successes);
+    }
+    expected
+}
+
+/// The time effect of the periods after a series' last success, relative to the period of that
+/// success. Their size is `share` of that of the periods before, which had `successes`.
 ///
 /// If they should have had more than a few successes, something has lowered all rates, as when
 /// conversions are still on their way. Their trials then count for less, or the variant with the
-/// most traffic would look worse than it is.
-fn trailing_effect(
-    observations: &[Observation],
-    trailing_from: usize,
-    evidence: &[Evidence],
-) -> f64 {
+/// most traffic would look worse than it is. A series without any success tells nothing.
+fn trailing_effect(successes: f64, share: f64) -> f64 {
     const PLAUSIBLY_MISSED: f64 = 5.0;
-    let mut trailing_trials = vec![0.0; evidence.len()];
-    for o in observations.iter().filter(|o| o.period >= trailing_from) {
-        trailing_trials[o.variant] += o.trials;
-    }
-    let before = || {
-        evidence
-            .iter()
-            .zip(&trailing_trials)
-            .map(|(e, trailing_trials)| (e.successes, e.trials - trailing_trials))
-    };
-    let (successes, trials) = before().fold((0.0, 0.0), |sum, e| (sum.0 + e.0, sum.1 + e.1));
-    let rates = before().map(|own| (own.0 + 1.0) / (own.1 + trials / successes));
-    let expected: f64 = rates.zip(&trailing_trials).map(|(rate, trials)| rate * trials).sum();
     // A rate from few successes is itself unsure, so more may plausibly be missed.
     let plausible = PLAUSIBLY_MISSED * (1.0 + 2.0 * PLAUSIBLY_MISSED / successes);
-    if expected > plausible { plausible / expected } else { 1.0 }
+    if successes > 0.0 { (plausible / (successes * share)).min(1.0) } else { 1e-12 }
 }
 
 /// Removes rounding, so that proportional counts give exactly the textbook posterior.
@@ -197,7 +271,7 @@ mod tests {
                 observations.push(Observation { period, variant, trials, successes });
             }
         }
-        compare(&observations, rows.len(), &vec![true; rows[0].len()]).evidence
+        compare(&observations, &vec![0; rows.len()], &vec![true; rows[0].len()]).evidence
     }
 
     #[test]

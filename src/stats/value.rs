@@ -1,6 +1,4 @@
-//! Beliefs about the mean value of an order, cautious about heavy tails.
-
-use super::Beta;
+//! How much order values vary, with caution about heavy tails.
 
 /// The values that one variant's converting visitors brought.
 #[derive(Clone, Copy, Debug, Default)]
@@ -41,33 +39,17 @@ impl OrderValuePrior {
     }
 
     /// The value that carries as much information as one Poisson event.
-    pub fn poisson_scale(self) -> f64 {
-        self.mean * self.spread
+    pub fn poisson_unit(self) -> f64 {
+        self.mean * (1.0 + self.spread)
     }
 
-    /// The belief in one variant's mean order, starting from one pseudo-order at the overall mean.
-    /// `effective_count` is the number of `orders`, each weighted by its period's prices.
-    pub fn mean_order(self, orders: Orders, effective_count: f64, weight: f64) -> MeanOrder {
+    /// Value per exposure, as a share of `max_value`, varies less than a rate with the same mean
+    /// does. This is how many binomial trials one of a variant's `exposures` is therefore worth.
+    pub fn weight(self, own: Orders, exposures: f64, max_value: f64) -> f64 {
         // Any variant can get a huge order, so none is taken to vary less than they all do together.
-        let spread = self.spread.max(orders.spread());
-        let count = weight * orders.count;
-        MeanOrder {
-            mean: (weight * orders.sum + self.mean) / (weight * effective_count + 1.0),
-            relative_variance: (spread * count + spread.max(1.0)) / (count + 1.0).powi(2),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct MeanOrder {
-    pub mean: f64,
-    pub relative_variance: f64,
-}
-
-impl MeanOrder {
-    /// Value per exposure as a share of `max_value`: the Beta with the moments of the product.
-    pub fn per_exposure(self, rate: Beta, max_value: f64) -> Beta {
-        let (a, b) = (rate.relative_variance(), self.relative_variance);
-        Beta::with_moments(rate.mean() * self.mean / max_value, a + b + a * b)
+        let spread = self.spread.max(own.spread());
+        let order = ((own.sum + self.mean) / (own.count + 1.0) / max_value).min(1.0);
+        let rate = (own.count / (exposures + 1.0)).min(1.0);
+        ((1.0 - rate * order) / (order * (1.0 + spread - rate))).max(1.0)
     }
 }

@@ -56,7 +56,12 @@ contract!(
 
 fn impression(nonce: u64) -> Impression {
     let exposure_state = ExposureState::Deferred { issued: Timestamp(0), expires: None };
-    Impression { nonce, segment: Segment::default(), exposure_state }
+    Impression {
+        nonce,
+        segment: Segment::default(),
+        candidates: Default::default(),
+        exposure_state,
+    }
 }
 
 fn state_key(nonce: u64) -> Key {
@@ -75,7 +80,7 @@ fn exposure(uid: u64) -> Event {
     let (period, time, variant) = (Timestamp(0), Timestamp(0), VariantNo(0));
     Event::Counted(
         Uid(uid),
-        Count { period, time, variant, segment: Segment::default(), tally: Tally::EXPOSURE },
+        Count { period, time, variant, tally: Tally::EXPOSURE, ..Count::default() },
     )
 }
 

@@ -32,7 +32,7 @@ fn an_experiment_can_be_run_from_the_command_line() {
 
 #[test]
 fn compare_gives_a_verdict_from_counts() {
-    let result = banditd("compare A=112/581 B=75/583 --between 0.15,0.2 --json").json();
+    let result = banditd("compare A=112/581 B=75/583 --prior 1,1 --between 0.15,0.2 --json").json();
     assert_near(&result["variants"][0]["winProbability"], 0.998_556, 5e-7);
     assert_near(&result["variants"][0]["expectedLoss"], 8.88e-6, 5e-9);
     assert_near(&result["variants"][0]["betweenProbability"], 0.651, 1e-3);

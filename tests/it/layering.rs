@@ -8,7 +8,7 @@ use crate::harness::modules::Modules;
 const LAYERS: &[(&str, &str)] = &[
     ("base", ""),
     ("stats", ""),
-    ("stats::pooling", "same_period"),
+    ("stats::pooling", "contest same_period"),
     ("figures", ""),
     ("chart", ""),
     ("table", "base figures"),
@@ -30,7 +30,7 @@ const LAYERS: &[(&str, &str)] = &[
     ("api::wire", "json proto"),
     ("dashboard", "base stats chart figures experiment report engine api"),
     ("server", "store engine api dashboard"),
-    ("simulate", "base stats experiment counts attribution model report"),
+    ("simulate", "base stats experiment counts attribution model report engine"),
     ("bids", "base stats table chart figures"),
     ("bids::multilevel", ""),
     (

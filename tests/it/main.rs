@@ -30,5 +30,6 @@ mod rewards;
 mod segments;
 mod simulation;
 mod upgrades;
+mod verdicts;
 mod versions;
 mod walkthroughs;

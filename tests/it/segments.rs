@@ -114,3 +114,20 @@ fn a_newcomer_and_a_value_goal_work_within_segments() {
     let share = site.share("c", json!({ "segment": ["de"] }));
     assert!((0.05..0.6).contains(&share), "{share}");
 }
+
+#[test]
+fn pages_with_their_own_candidates_keep_their_own_rates() {
+    let site = Site::running(json!({}));
+    for page in 0..10 {
+        let row = |kind: &str, set: u32| json!({ "segment": [format!("{kind} {page}")], "candidateSet": set });
+        site.import(&[("a", 200, 2_000), ("b", 160, 2_000)], row("product", 0));
+        site.import(&[("a", 200, 10_000)], row("article", 2));
+    }
+    for (page, rate) in [("product 0", 0.1), ("article 0", 0.02)] {
+        let report = site.on_e("GetReport", json!({ "segment": [page] }));
+        assert_near(&report["variants"][0]["rate"], rate, rate / 20.0);
+        assert_near(&report["variants"][1]["lift"], -0.2, 0.04);
+    }
+    // Only the product pages could have done better.
+    assert_near(&site.report()["regret"]["expected"], 400.0, 60.0);
+}

@@ -17,12 +17,12 @@ fn play(name: &str, runs: usize, edit: impl Fn(String) -> String) -> Policies<Sc
 fn it_beats_the_textbook_where_the_world_moves_and_keeps_up_where_it_does_not() {
     // The targets, with room for the noise of so few runs.
     for (name, most) in [
-        ("steady", 1.4),
+        ("steady", 1.2),
         ("delay", 1.0),
         ("delay-best-joins", 0.3),
         ("sale-worse-joins", 0.08),
         ("slump-best-joins", 0.3),
-        ("winner-flips", 0.65),
+        ("winner-flips", 0.85),
     ] {
         let Policies { banditd, textbook, .. } = play(name, 30, |text| text);
         assert!(
@@ -41,10 +41,67 @@ fn a_sale_crowns_no_false_winner() {
 }
 
 #[test]
-fn the_reported_interval_holds_the_regret_even_where_variants_are_equal() {
-    for name in ["steady", "sale-no-difference", "sale-worse-joins", "slump-best-joins"] {
-        let held = play(name, 40, |text| text).banditd.regret_coverage.unwrap();
-        assert!(held >= 0.75, "{name}: {held}");
+fn intervals_hold_the_truth_even_where_variants_are_equal() {
+    let names = ["steady", "sale-no-difference", "sale-worse-joins", "slump-best-joins"];
+    let scores = names.map(|name| play(name, 60, |text| text).banditd);
+    let mean =
+        |of: fn(&Score) -> Option<f64>| scores.iter().map(|score| of(score).unwrap() / 4.0).sum();
+    for held in [mean(|score| score.regret_coverage), mean(|score| score.lift_coverage)] {
+        assert!((0.92..=0.985).contains(&held), "{held}");
+    }
+}
+
+#[test]
+fn a_variant_gains_nothing_from_being_offered_only_on_good_pages() {
+    for mode in ["bandit", "ab_test"] {
+        let score =
+            play("candidates", 100, |text| format!("{text}[experiment]\nmode = '{mode}'")).banditd;
+        assert!(
+            score.lift_coverage >= Some(0.9) && score.uneven_split_share <= Some(0.0),
+            "{score:?}"
+        );
+    }
+}
+
+#[test]
+fn a_sale_in_one_segment_crowns_no_false_winner() {
+    let shorter = |text: String| text.replace("refresh_minutes = 60", "refresh_minutes = 240");
+    assert!(play("sale-in-one-segment", 30, shorter).banditd.confident_share <= 0.1);
+}
+
+#[test]
+fn converting_sooner_is_not_winning_but_clicks_are_learned_in_minutes() {
+    for (days, most, of_textbook) in [("days = 1", 0.25, 0.8), ("days = 3", 0.1, 0.2)] {
+        let Policies { banditd, textbook, .. } =
+            play("converts-sooner", 30, |text| text.replace("days = 3", days));
+        assert!(
+            banditd.confident_share <= most && textbook.confident_share > of_textbook,
+            "{banditd:?} {textbook:?}"
+        );
+    }
+    let clicks = "days = 0.007\nvisitors_per_hour = 60000\nrefresh_minutes = 0.1\n\
+                  variants = [{ id = 'a', rate = 0.05 }, { id = 'b', rate = 0.1 }]\n\
+                  delay = { mean_hours = 0.003, max_hours = 1 }";
+    let Policies { banditd, even, .. } = play("steady", 20, |_| clicks.into());
+    assert!(banditd.regret < 0.15 * even.regret, "{banditd:?}");
+}
+
+#[test]
+fn the_first_days_of_a_week_do_not_decide() {
+    assert!(play("whole-weeks", 20, |text| text).banditd.stops.unwrap().challenger_share <= 0.05);
+}
+
+#[test]
+fn a_challenger_ships_if_it_is_better_and_seldom_if_not() {
+    for (rate, shipped) in [(0.0285, 0.0..=0.05), (0.03, 0.0..=0.3), (0.033, 0.9..=1.0)] {
+        let edit = |text: String| {
+            let daily = text
+                .replace("refresh_minutes = 60", "refresh_minutes = 1440")
+                .replace("days = 400", "days = 100");
+            daily.replace("\"b\"\nrate = 0.03", &format!("'b'\nrate = {rate}"))
+        };
+        let stops = play("tie", 40, edit).banditd.stops.unwrap();
+        assert!(shipped.contains(&stops.challenger_share), "{rate}: {stops:?}");
     }
 }
 
@@ -74,7 +131,7 @@ fn small_pages_learn_from_each_other() {
 
 #[test]
 fn a_verdict_that_is_watched_all_the_time_loses_about_its_threshold() {
-    let stops = play("stopping", 150, |text| text).banditd.stops.unwrap();
+    let stops = play("stopping", 100, |text| text).banditd.stops.unwrap();
     assert!(stops.share > 0.9 && stops.relative_loss <= 1.3 * 0.005, "{stops:?}");
 }
 

@@ -5,6 +5,7 @@ use super::values::timestamp;
 use crate::api::proto;
 use crate::base::{Error, Result, Segment};
 use crate::counts::{ImportRow, Tally};
+use crate::experiment::CandidateSet;
 use crate::report::{
     Regret, Report, SegmentOrder, SegmentSummary, VariantReport, Verdict, VerdictState,
 };
@@ -43,6 +44,8 @@ impl From<VariantReport> for proto::VariantReport {
             lift_low: variant.lift_interval.0,
             lift_high: variant.lift_interval.1,
             value_per_exposure: variant.value_per_exposure,
+            capped_count: signed(variant.capped_count),
+            capped_value: variant.capped_value,
         }
     }
 }
@@ -129,16 +132,18 @@ impl TryFrom<proto::CountRow> for ImportRow {
             value_square: row.value_square_sum,
         };
         let (segment, time) = (Segment::parse(&row.segment)?, timestamp("time", row.time)?);
-        Ok(Self { variant_id: row.variant_id, segment, time, tally })
+        let candidates = CandidateSet(row.candidate_set);
+        Ok(Self { variant_id: row.variant_id, segment, time, candidates, tally })
     }
 }
 
 impl From<ImportRow> for proto::CountRow {
-    fn from(ImportRow { variant_id, segment, time, tally }: ImportRow) -> Self {
+    fn from(ImportRow { variant_id, segment, time, candidates, tally }: ImportRow) -> Self {
         Self {
             variant_id,
             segment: segment.parts(),
             time: time.map(Into::into),
+            candidate_set: candidates.0,
             exposure_count: signed(tally.exposures),
             conversion_count: signed(tally.conversions),
             value_sum: tally.value,

@@ -20,13 +20,24 @@ pub async fn import(
         "is required, so that sending the import again adds nothing".into()
     })?;
     check_length("import_id", &import_id, limits::TEXT_BYTES)?;
-    let experiment = get(engine, id).await?.experiment();
+    let state = get(engine, id).await?;
+    let experiment = state.experiment();
     experiment.require_supported()?;
     let (counts, digest) =
         (ImportRow::counts(&rows, &experiment, engine.now())?, import_digest(&rows)?);
-    commit(engine, move |transaction| {
+    let is_repeat = commit(engine, move |transaction| {
         current(transaction, &experiment.id, &experiment.etag())?;
         attribution::import(transaction, experiment.uid, &import_id, digest, &counts, dry_run)
-    })
-    .await
+    });
+    let (is_repeat, now) = (is_repeat.await?, engine.now());
+    if state.beliefs().models.is_none() {
+        // These may be its first segments, which the very next choice should know of.
+        engine
+            .compute(move || {
+                state.fit_segments(true, now);
+                Ok(())
+            })
+            .await?;
+    }
+    Ok(is_repeat)
 }

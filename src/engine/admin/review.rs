@@ -12,7 +12,7 @@ use crate::store::schema::keys;
 /// Several nodes may try at once, and one of them succeeds.
 pub async fn review(engine: &Engine, state: &Arc<ExperimentState>) -> Result<()> {
     let before = state.experiment();
-    let Some(review) = before.review(engine.now()) else { return Ok(()) };
+    let Some(review) = state.due_review(engine.now()) else { return Ok(()) };
     let mut after = Experiment::clone(&before);
     after.act_on(review, verdict(engine, state, review).await?.winner());
     if after == *before {

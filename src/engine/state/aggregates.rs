@@ -7,9 +7,9 @@ use super::debounced_job::DebouncedJob;
 use super::fit_schedule::FitSchedule;
 use crate::base::{Span, Timestamp};
 use crate::counts::{Count, ExperimentCounts, Tally};
-use crate::experiment::Experiment;
-use crate::model::{Beliefs, FitInput, SegmentModel};
-use crate::report::Summary;
+use crate::experiment::{Experiment, Review};
+use crate::model::{self, Beliefs, FitInput, SegmentModel};
+use crate::report::{self, Summary};
 use crate::store::Offsets;
 
 /// How often the log is read: half of the 100 ms that beliefs may be behind the last reward.
@@ -104,16 +104,41 @@ impl Aggregates {
     }
 
     fn request_review(&mut self, now: Timestamp) {
-        let is_due = self.experiment.review(now).is_some();
-        self.review.request(if is_due {
-            Some(now)
-        } else {
-            self.experiment.next_review(None, now)
-        });
+        let next = self.experiment.next_review(None, self.last_closing(), now);
+        self.review.request(self.due_review(now).map(|_| now).or(next));
     }
 
-    pub fn next_closing(&self, now: Timestamp) -> Option<Timestamp> {
-        self.counts.timeline.next_closing(self.experiment.settings.conversion_window, now)
+    fn last_closing(&self) -> Option<Timestamp> {
+        let settings = &self.experiment.settings;
+        settings
+            .end_time
+            .and_then(|_| self.counts.timeline.last_closing(settings.conversion_window))
+    }
+
+    pub fn due_review(&self, now: Timestamp) -> Option<Review> {
+        self.experiment.review(self.last_closing(), now)
+    }
+
+    /// When to review again if no count changes.
+    pub fn next_review(&self, now: Timestamp) -> Option<Timestamp> {
+        self.experiment.next_review(self.next_judgement(now), self.last_closing(), now)
+    }
+
+    /// When the verdict next has more to go by: a window closes, or the `min_duration` is judged.
+    fn next_judgement(&self, now: Timestamp) -> Option<Timestamp> {
+        let (experiment, timeline) = (&self.experiment, &self.counts.timeline);
+        let judged = report::min_duration_judged(experiment, timeline).filter(|&time| time > now);
+        timeline
+            .next_closing(experiment.settings.conversion_window, now)
+            .into_iter()
+            .chain(judged)
+            .min()
+    }
+
+    /// When visitors who may still convert will have aged enough to call for a refit.
+    fn next_ageing(&self, now: Timestamp) -> Option<Timestamp> {
+        let window = self.experiment.settings.conversion_window;
+        model::next_ageing(&self.counts.timeline, window, now)
     }
 
     /// When a `half_life` will have faded the counts enough to call for a refit.
@@ -127,7 +152,10 @@ impl Aggregates {
     /// When a result that is computed now will be out of date, even if no count changes.
     pub fn valid_until(&self, now: Timestamp) -> Option<Timestamp> {
         let end = self.experiment.settings.end_time.filter(|&end| end > now);
-        [self.next_closing(now), self.next_fading(now), end].into_iter().flatten().min()
+        [self.next_judgement(now), self.next_fading(now), self.next_ageing(now), end]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// Does the refit.
@@ -141,6 +169,7 @@ impl Aggregates {
         let beliefs = Beliefs::new(experiment, &self.counts.timeline, models, now);
         self.total_at_refit = self.total;
         self.refit.request(self.next_fading(now));
+        self.refit.request(self.next_ageing(now));
         self.refit_cost = began.elapsed();
         self.refit.finish(now + extra_delay(self.refit_cost * 10));
         beliefs

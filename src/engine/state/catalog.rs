@@ -71,6 +71,11 @@ impl Catalog {
                 {
                     continue 'again;
                 } else if !(batch.more || batch.gap) {
+                    let (states, now) = (catalog.all(), clock.now());
+                    let warm_up = move || states.iter().for_each(|state| state.warm_up(now));
+                    tokio::task::spawn_blocking(warm_up)
+                        .await
+                        .map_err(|error| Error::Unavailable(error.to_string()))?;
                     return Ok((catalog, offsets));
                 }
             }

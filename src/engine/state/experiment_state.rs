@@ -11,8 +11,8 @@ use super::aggregates::Aggregates;
 use super::node_local::NodeLocal;
 use crate::attribution::AssignmentContext;
 use crate::base::{Result, Segment, Timestamp, Uid};
-use crate::counts::{self, ExportCursor, ImportRow, Tally};
-use crate::experiment::Experiment;
+use crate::counts::{self, ExportCursor, ImportRow, PeriodClock, Tally};
+use crate::experiment::{Experiment, Review};
 use crate::model::{Beliefs, FitInput};
 use crate::report::{self, Analysis, SegmentOrder, SegmentSummary, Summary, Verdict};
 use crate::store::schema::Checkpoint;
@@ -78,6 +78,20 @@ impl ExperimentState {
 
     pub fn total(&self) -> Tally {
         self.aggregates.lock().total
+    }
+
+    pub fn due_review(&self, now: Timestamp) -> Option<Review> {
+        // The counts can only put a review off, so there is seldom a need to wait for their lock.
+        self.experiment().review(None, now).and_then(|_| self.aggregates.lock().due_review(now))
+    }
+
+    /// Makes it ready to serve once its counts are loaded, so that a restart changes no figure.
+    pub(super) fn warm_up(&self, now: Timestamp) {
+        self.fit_segments(true, now);
+        let aggregates = &mut self.aggregates.lock();
+        let clock = PeriodClock::resumed(&aggregates.experiment, &aggregates.counts.timeline, now);
+        *self.local.periods.lock() = clock;
+        self.publish(aggregates, now);
     }
 
     pub fn has_unsaved_counts(&self) -> bool {

@@ -100,7 +100,7 @@ impl FitSchedule {
             return None;
         }
         let input = match part {
-            Some((nodes, whole)) => FitInput::take_part(experiment, counts, &nodes, whole),
+            Some((nodes, whole)) => FitInput::take_part(experiment, counts, &nodes, whole, now),
             None => {
                 segments.forget_touches();
                 (self.whole_due, self.valid_until) = (None, until);

@@ -8,7 +8,7 @@ mod fit_schedule;
 mod node_local;
 mod signer;
 
-pub use aggregates::FOLLOW_EVERY;
+pub use aggregates::{Aggregates, FOLLOW_EVERY};
 pub use catalog::{Catalog, no_such_experiment};
 pub use experiment_state::ExperimentState;
 pub use signer::Signer;

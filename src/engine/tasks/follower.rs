@@ -140,7 +140,7 @@ async fn review(engine: Arc<Engine>, state: Arc<ExperimentState>) {
     let reviewed = admin::review(&engine, &state).await;
     let pause = Span::from(began.elapsed() * 500).clamp(Span(500), Span::seconds(60));
     let mut aggregates = state.aggregates.lock();
-    let next = aggregates.experiment.next_review(aggregates.next_closing(as_of), as_of);
+    let next = aggregates.next_review(as_of);
     aggregates.review.request(if reviewed.is_ok() { next } else { Some(as_of) });
     aggregates.review.finish(as_of + pause);
     let _ = engine.follower.send(Command::RunDue(state.uid));

@@ -24,7 +24,7 @@ pub async fn start(store: Arc<dyn Store>, clock: Clock, seed: u64) -> Result<Arc
     engine.spawn(maintain(engine.clone()));
     // An end that passed while no node was up takes effect before the first visitor comes.
     for state in engine.catalog().all() {
-        if state.experiment().review(engine.now()).is_some_and(|review| review.last) {
+        if state.due_review(engine.now()).is_some_and(|review| review.last) {
             // The follower tries again if this fails.
             let _ = admin::review(&engine, &state).await;
         }

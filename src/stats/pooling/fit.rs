@@ -3,10 +3,11 @@
 
 use std::ops::Range;
 
-use super::data::{FixedRoot, TreeData, WeightedCell};
+use super::data::{FixedRoot, TreeData};
 use super::message::{Edge, Effect, Message, VarianceComponents, step_towards};
-use super::tree::{DEPTHS, FittedNode, Marginal, NodePosterior, Pair, Tree};
-use crate::stats::same_period::{self, Observation};
+use super::posterior::{DEPTHS, Marginal, NodePosterior};
+use super::time_effects::{LeafCells, TimeEffects};
+use super::tree::{FittedNode, Pair, Tree};
 
 /// The prior standard deviations of bases and of lifts, on the log scale.
 const USUAL_BASE_SPREAD: f64 = 0.5;
@@ -86,26 +87,18 @@ struct TreeFitter<'a> {
     /// For the pairs of inner nodes.
     incoming: Vec<ChildMessages>,
     components: [VarianceComponents; DEPTHS],
-    time_effects: Vec<f64>,
+    time_effects: TimeEffects,
     pooled_rate: f64,
-    period_variances: Vec<f64>,
 }
 
 fn span(range: &Range<u32>) -> Range<usize> {
     range.start as usize..range.end as usize
 }
 
-fn totals(cells: &[WeightedCell], time_effects: &[f64]) -> (f64, f64) {
-    cells.iter().fold((0.0, 0.0), |(successes, trials), cell| {
-        let time_effect = time_effects[cell.period as usize];
-        (successes + f64::from(cell.successes), trials + time_effect * f64::from(cell.trials))
-    })
-}
-
 impl<'a> TreeFitter<'a> {
     fn new(data: &'a TreeData) -> Self {
-        let time_effects = vec![1.0; data.periods];
-        let (successes, trials) = totals(&data.cells, &time_effects);
+        let time_effects = TimeEffects::new(data);
+        let (successes, trials) = time_effects.totals(0, &data.cells);
         let variances =
             VarianceComponents { base: USUAL_BASE_SPREAD.powi(2), lift: USUAL_LIFT_SPREAD.powi(2) };
         let mut fit = Self {
@@ -116,12 +109,10 @@ impl<'a> TreeFitter<'a> {
             components: [variances; DEPTHS],
             time_effects,
             pooled_rate: (successes + 1.0) / (trials + 2.0),
-            period_variances: vec![0.0; data.live.len()],
         };
         fit.lay_out();
-        if let Some(FixedRoot { root, components, period_variances, .. }) = data.fixed_root.clone()
-        {
-            (fit.components, fit.period_variances) = (components, period_variances);
+        if let Some(FixedRoot { root, components, .. }) = data.fixed_root.clone() {
+            fit.components = components;
             for (pair, Marginal { effect, variance }) in fit.pairs.iter_mut().zip(root.variants) {
                 (pair.effect, pair.variance) = (effect, variance);
             }
@@ -151,17 +142,16 @@ impl<'a> TreeFitter<'a> {
         for pairs in inner.chunk_by(|a, b| a.0 == b.0) {
             self.push(pairs[0].0 as usize, pairs.iter().map(|pair| (pair.1, 1.0)));
         }
+        let mut guesses = Vec::new();
         for leaf in (1..self.nodes.len()).filter(|&leaf| !data.cells_of(leaf).is_empty()) {
             let pooled = self.pooled_rate;
-            let (successes, trials) = totals(data.cells_of(leaf), &self.time_effects);
+            let (successes, trials) = self.time_effects.totals(leaf, data.cells_of(leaf));
             let base = (successes + 4.0) / (trials * pooled + 4.0);
-            let ones = std::mem::take(&mut self.time_effects);
-            let guesses = data.by_variant(leaf).map(|cells| {
-                let (successes, trials) = totals(cells, &ones);
+            guesses.extend(data.by_variant(leaf).map(|cells| {
+                let (successes, trials) = self.time_effects.totals(leaf, cells);
                 (cells[0].variant, base * (successes + 20.0) / (trials * pooled * base + 20.0))
-            });
-            self.push(leaf, guesses);
-            self.time_effects = ones;
+            }));
+            self.push(leaf, guesses.drain(..));
         }
     }
 
@@ -196,61 +186,24 @@ impl<'a> TreeFitter<'a> {
         Edge::new(messages, self.nodes[node].common_error, self.variances(node))
     }
 
-    /// Compares the variants within periods, with each trial weighted by how well its segment
-    /// converts. Returns the root mean square change of the log time effects.
-    fn update_time_effects(&mut self) -> f64 {
-        let (data, variants) = (self.data, self.data.live.len());
-        if data.periods < 2 {
-            return 0.0;
-        }
-        let mut observations: Vec<Observation> = (0..data.periods * variants)
-            .map(|i| (i / variants, i % variants))
-            .map(|(period, variant)| Observation { period, variant, trials: 0.0, successes: 0.0 })
-            .collect();
-        let mut trials = vec![0.0; data.periods];
+    /// Each variant in each leaf, with its rate there over the rate whose log `log_unit` gives for the variant.
+    fn leaves(&self, log_unit: impl Fn(usize) -> f64) -> Vec<LeafCells<'a>> {
+        let mut leaves = Vec::with_capacity(self.pairs.len());
         for node in 1..self.nodes.len() {
-            for (pair, cells) in span(&self.nodes[node].pairs).zip(data.by_variant(node)) {
-                let variant = cells[0].variant as usize;
-                let relative = self.pairs[pair].effect.mean - self.pairs[variant].effect.mean;
-                let weight = (relative + self.own_variance(node, pair) / 2.0).exp();
-                for cell in cells {
-                    let observation = &mut observations[cell.period as usize * variants + variant];
-                    observation.trials += weight * f64::from(cell.trials);
-                    observation.successes += f64::from(cell.successes);
-                    trials[cell.period as usize] += f64::from(cell.trials);
-                }
+            for (pair, cells) in span(&self.nodes[node].pairs).zip(self.data.by_variant(node)) {
+                let log_rate = self.pairs[pair].effect.mean + self.own_variance(node, pair) / 2.0;
+                leaves.push((node, (log_rate - log_unit(cells[0].variant as usize)).exp(), cells));
             }
         }
-        // The other branches take part as one more variant, which is not live.
-        let others = data.fixed_root.iter().flat_map(|fixed_root| &fixed_root.others);
-        for (period, &(successes, weight)) in others.enumerate() {
-            observations.push(Observation { period, variant: variants, trials: weight, successes });
-            trials[period] += weight;
+        leaves
+    }
+
+    fn update_time_effects(&mut self) -> f64 {
+        if self.data.series.len() < 2 {
+            return 0.0;
         }
-        let mut live = data.live.clone();
-        live.extend(data.fixed_root.as_ref().map(|_| false));
-        let comparison = same_period::compare(&observations, data.periods, &live);
-        for (variant, evidence) in comparison.evidence[..variants].iter().enumerate() {
-            let variance_at = |weight: f64| 1.0 / (weight * evidence.successes + 1.0);
-            let least = data
-                .fixed_root
-                .as_ref()
-                .map_or(0.0, |fixed_root| fixed_root.period_variances[variant]);
-            self.period_variances[variant] =
-                least.max(variance_at(evidence.weight) - variance_at(1.0));
-        }
-        let total = trials.iter().sum::<f64>().max(f64::MIN_POSITIVE);
-        let mean: f64 =
-            comparison.time_effects.iter().zip(&trials).map(|(m, n)| m * n / total).sum();
-        let mut change = 0.0;
-        for ((time_effect, new), trials) in
-            self.time_effects.iter_mut().zip(comparison.time_effects).zip(trials)
-        {
-            let new = if mean > 0.0 { new / mean } else { 1.0 };
-            change += trials / total * (new / *time_effect).ln().powi(2);
-            *time_effect = new;
-        }
-        change.sqrt()
+        let leaves = self.leaves(|variant| self.pairs[variant].effect.mean);
+        self.time_effects.update(self.data, &leaves)
     }
 
     /// Renews every message, and with them the variances. Returns their largest relative change.
@@ -264,6 +217,14 @@ impl<'a> TreeFitter<'a> {
                 self.message_from_children(node);
             } else {
                 self.message_from_cells(node);
+            }
+            if self.nodes[node].depth == 1 {
+                let added = &self.time_effects.branch(node).variances;
+                for PairState { message, variant, .. } in
+                    &mut self.pairs[span(&self.nodes[node].pairs)]
+                {
+                    message.precision /= 1.0 + message.precision * added[*variant as usize];
+                }
             }
             let (edge, variances) = (self.edge(node), self.variances(node));
             let (base_score, lift_score) = &mut scores[usize::from(self.nodes[node].depth) - 1];
@@ -309,7 +270,8 @@ impl<'a> TreeFitter<'a> {
 
     fn message_from_cells(&mut self, leaf: usize) {
         for (pair, cells) in span(&self.nodes[leaf].pairs).zip(self.data.by_variant(leaf)) {
-            let (successes, trials) = totals(cells, &self.time_effects);
+            let (successes, trials) = self.time_effects.totals(leaf, cells);
+
             let (mean, variance) = (self.pairs[pair].effect.mean, self.own_variance(leaf, pair));
             self.pairs[pair].message =
                 Message::of(successes, trials, mean, variance, self.data.binomial);
@@ -362,14 +324,14 @@ impl<'a> TreeFitter<'a> {
         (squares / self.pairs.len() as f64).sqrt() / 50.0
     }
 
+    /// One success at the pooled rate.
+    fn root_prior(&self, variant: usize) -> Message {
+        Message::of(1.0, 1.0 / self.pooled_rate, self.pairs[variant].effect.mean, 0.0, false)
+    }
+
     fn solve_root(&mut self) -> f64 {
-        let pairs = &mut self.pairs[..self.data.live.len()];
-        let priors: Vec<Message> = (pairs.iter().zip(&self.data.priors))
-            .map(|(pair, prior)| {
-                let (successes, trials) = prior.unwrap_or((1.0, 1.0 / self.pooled_rate));
-                Message::of(successes, trials, pair.effect.mean, 0.0, false)
-            })
-            .collect();
+        let priors: Vec<Message> = (0..self.data.live.len()).map(|k| self.root_prior(k)).collect();
+        let pairs = &mut self.pairs[..priors.len()];
         let (mut marginal_precision, mut weighted_residual) = (0.0, 0.0);
         for (PairState { message, .. }, prior) in pairs.iter().zip(&priors) {
             let both = message.precision * prior.precision / (message.precision + prior.precision);
@@ -390,6 +352,15 @@ impl<'a> TreeFitter<'a> {
     }
 
     fn into_tree(self) -> Tree {
+        let leaves = self.leaves(|_| 0.0);
+        let (shown_rates, mean_time_effect) = self.time_effects.shown_rates(self.data, &leaves);
+        let mut precisions: Vec<f64> =
+            (0..self.data.live.len()).map(|k| self.root_prior(k).precision).collect();
+        for (leaf, rate, cells) in leaves {
+            let (successes, trials) = self.time_effects.totals(leaf, cells);
+            let message = Message::of(successes, trials, rate.ln(), 0.0, self.data.binomial);
+            precisions[cells[0].variant as usize] += message.precision;
+        }
         let pairs = self.pairs.iter().map(|pair| Pair {
             variant: pair.variant,
             mean: pair.effect.mean as f32,
@@ -411,7 +382,9 @@ impl<'a> TreeFitter<'a> {
                 Some(fixed_root) => fixed_root.root.clone(),
                 None => NodePosterior::root(root, self.nodes[0].common_error),
             },
-            period_variances: self.period_variances,
+            shown_rates,
+            mean_time_effect,
+            precisions,
             components: self.components,
             time_effects: self.time_effects,
             binomial: self.data.binomial,

@@ -3,12 +3,18 @@
 use std::collections::BTreeMap;
 
 use super::{NodePosterior, RateMoments, Tree};
+use crate::stats::Direction;
+
+/// A group's figures are estimated from about this many of its segments.
+const SIZE: usize = 1_000;
 
 /// A sampled leaf, or one of its ancestors.
 struct SampledNode {
     node: usize,
     parent: usize,
     posterior: NodePosterior,
+    /// That of the variant with the most evidence here.
+    least_shrinkage: f64,
     /// The trials that this member stands for; none if it is only an ancestor.
     trials: f64,
 }
@@ -21,8 +27,8 @@ pub struct LeafSample<'a> {
 }
 
 impl<'a> LeafSample<'a> {
-    /// Samples at most about `size` of the leaves under `top`, or takes them all if they are fewer.
-    pub fn new(tree: &'a Tree, top: usize, size: usize) -> Self {
+    /// Samples the leaves under `top`, or takes them all if they are few.
+    pub fn new(tree: &'a Tree, top: usize) -> Self {
         let mut inside = vec![false; tree.nodes.len()];
         let mut leaves = Vec::new();
         for (index, node) in tree.nodes.iter().enumerate().skip(top) {
@@ -32,7 +38,7 @@ impl<'a> LeafSample<'a> {
             }
         }
         let total: f64 = leaves.iter().map(|leaf| leaf.1).sum();
-        let stride = if leaves.len() > size { total / size as f64 } else { 0.0 };
+        let stride = if leaves.len() > SIZE { total / SIZE as f64 } else { 0.0 };
         let mut chosen = BTreeMap::from([(0, 0.0)]);
         let mut owed = stride / 2.0;
         for (mut node, trials) in leaves {
@@ -52,10 +58,14 @@ impl<'a> LeafSample<'a> {
         let mut members: Vec<SampledNode> = Vec::with_capacity(chosen.len());
         for (node, trials) in chosen {
             let parent = members.partition_point(|m| m.node < tree.nodes[node].parent as usize);
-            members.push(SampledNode { node, parent, posterior: tree.posterior(node), trials });
+            let posterior = tree.posterior(node);
+            let least_shrinkage =
+                posterior.variants.iter().map(|v| v.effect.shrinkage).fold(1.0, f64::min);
+            members.push(SampledNode { node, parent, posterior, least_shrinkage, trials });
         }
         Self { tree, members }
     }
+
     fn sampled(&self) -> impl Iterator<Item = &SampledNode> {
         self.members.iter().filter(|member| member.trials > 0.0)
     }
@@ -75,17 +85,34 @@ impl<'a> LeafSample<'a> {
             .map(|member| member.trials * self.tree.estimate(&member.posterior, variant).mean)
             .collect();
         let successes: f64 = sensitivities.iter().sum();
+        let mut shares: Vec<f64> =
+            self.members.iter().map(|member| member.trials / trials).collect();
         let mut variance = 0.0;
         for (index, member) in self.members.iter().enumerate().rev() {
-            variance += sensitivities[index].powi(2) * self.innovation(member, variant);
+            // Where one member has all the traffic, its base is part of the root's variance.
+            let from_base = (1.0 - shares[index]).max(0.0) * self.base_variance(member, variant);
+            variance +=
+                sensitivities[index].powi(2) * (self.innovation(member, variant) + from_base);
+            shares[member.parent] += shares[index];
             sensitivities[member.parent] +=
                 sensitivities[index] * member.posterior.variants[variant].effect.shrinkage;
         }
         (trials > 0.0).then(|| RateMoments {
             mean: successes / trials,
-            relative_variance: variance / successes.powi(2) + self.tree.period_variances[variant],
+            relative_variance: variance / successes.powi(2),
             shared_variance: 0.0,
         })
+    }
+
+    /// What doubt about a member's base adds to a variant's difference from the best known one there.
+    fn base_variance(&self, member: &SampledNode, variant: usize) -> f64 {
+        let NodePosterior { variants, depth, base_shrinkage, .. } = &member.posterior;
+        let Some(components) = depth.checked_sub(1).map(|above| self.tree.components[above]) else {
+            return 0.0;
+        };
+        (variants[variant].effect.shrinkage - member.least_shrinkage).powi(2)
+            * components.base
+            * base_shrinkage
     }
 
     /// The variance of a member's log rate that it does not inherit from its parent.
@@ -97,12 +124,18 @@ impl<'a> LeafSample<'a> {
         }
     }
 
-    /// The mean rate if each leaf showed the one of `variants` that `best` picks from their rates.
-    pub fn personalised(&self, variants: &[usize], best: impl Fn(f64, f64) -> f64) -> f64 {
-        let successes = self.sampled().map(|member| {
-            let rates = variants.iter().map(|&k| self.tree.estimate(&member.posterior, k).mean);
-            member.trials * rates.reduce(&best).unwrap_or(0.0)
-        });
-        successes.sum::<f64>() / self.sampled().map(|member| member.trials).sum::<f64>()
+    /// How much better it does to show each leaf its own best of `variants` than to show all leaves
+    /// the same, as a share of the latter.
+    pub fn gain_from_personalising(&self, variants: &[usize], direction: Direction) -> f64 {
+        let (mut personalised, mut same) = (0.0, vec![0.0; variants.len()]);
+        for member in self.sampled() {
+            let successes =
+                |&k: &usize| member.trials * self.tree.estimate(&member.posterior, k).mean;
+            let own: Vec<f64> = variants.iter().map(successes).collect();
+            personalised += own.get(direction.best(own.iter().copied())).unwrap_or(&0.0);
+            same.iter_mut().zip(own).for_each(|(sum, own)| *sum += own);
+        }
+        let best = same.get(direction.best(same.iter().copied())).filter(|&&best| best > 0.0);
+        best.map_or(0.0, |best| direction.sign() * (personalised / best - 1.0))
     }
 }

@@ -9,9 +9,14 @@ mod data;
 mod fit;
 mod leaf_sample;
 mod message;
+mod mix;
+mod posterior;
+mod time_effects;
 mod tree;
 
 pub use data::{TreeData, WeightedCell};
 pub use fit::fit;
 pub use leaf_sample::LeafSample;
-pub use tree::{NodePosterior, RateMoments, Tree};
+pub use mix::SegmentMix;
+pub use posterior::{NodePosterior, RateMoments};
+pub use tree::Tree;

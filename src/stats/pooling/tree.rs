@@ -2,12 +2,10 @@
 
 use std::ops::Range;
 
-use smallvec::SmallVec;
-
+use super::data::{FixedRoot, TreeData};
 use super::message::{Edge, Effect, Message, VarianceComponents, step_towards};
-
-/// Three parts of a path, and a leaf for the visitors of a node that also has children.
-pub(super) const DEPTHS: usize = 4;
+use super::posterior::{DEPTHS, Marginal, NodePosterior, RateMoments};
+use super::time_effects::TimeEffects;
 
 #[derive(Debug)]
 pub(super) struct FittedNode {
@@ -31,44 +29,16 @@ pub struct Tree {
     pub(super) pairs: Vec<Pair>,
     pub(super) root: NodePosterior,
     pub(super) components: [VarianceComponents; DEPTHS],
-    /// The extra variance of each variant's log rate, if it seldom shared a period with the others.
-    pub(super) period_variances: Vec<f64>,
+    /// For each period, and in it each variant: its mean rate among the visitors that it was shown to.
+    pub(super) shown_rates: Vec<f32>,
+    /// The mean time effect, weighted by those rates. It is not 1 if good segments came at good times.
+    pub(super) mean_time_effect: f64,
+    /// The precision that each variant's log rate would have if all its visitors were in one segment.
+    pub(super) precisions: Vec<f64>,
     pub(super) binomial: bool,
     /// The rate of all trials together.
     pub(super) pooled_rate: f64,
-    /// Each period's time effect. Their mean, weighted by trials, is 1.
-    pub time_effects: Vec<f64>,
-}
-
-/// The posterior of every variant's log rate at one node.
-#[derive(Clone, Debug)]
-pub struct NodePosterior {
-    pub(super) variants: SmallVec<[Marginal; 4]>,
-    pub(super) depth: usize,
-    base_shrinkage: f64,
-    base_variance: f64,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Marginal {
-    pub effect: Effect,
-    pub variance: f64,
-}
-
-/// A belief about one rate, by its moments.
-#[derive(Clone, Copy, Debug)]
-pub struct RateMoments {
-    pub mean: f64,
-    /// The relative variance that matters when variants are compared.
-    pub relative_variance: f64,
-    /// Further relative variance, from an error that all variants share.
-    pub shared_variance: f64,
-}
-
-impl NodePosterior {
-    pub(super) fn root(variants: impl Iterator<Item = Marginal>, base_variance: f64) -> Self {
-        Self { variants: variants.collect(), depth: 0, base_shrinkage: 0.0, base_variance }
-    }
+    pub time_effects: TimeEffects,
 }
 
 impl Tree {
@@ -76,6 +46,29 @@ impl Tree {
         let mut posterior = NodePosterior { variants: self.root.variants[..].into(), ..self.root };
         self.descend_to(node, &mut posterior);
         posterior
+    }
+
+    /// Gives `data` the root and the variances of this tree. For each period that it knows, `periods`
+    /// gives its index there and the trials of all branches together.
+    pub fn fix_root_of(
+        &self,
+        data: &mut TreeData,
+        periods: impl Iterator<Item = Option<(usize, f64)>>,
+    ) {
+        let mut own = vec![0.0; data.series.len()];
+        data.cells.iter().for_each(|cell| own[cell.period as usize] += f64::from(cell.trials));
+        let others = periods.zip(own).map(|(period, own)| {
+            period.map_or((0.0, 0.0), |(place, trials)| {
+                let trials = (trials - own).max(0.0);
+                (trials * self.time_effects.overall[place] * self.pooled_rate, trials)
+            })
+        });
+        data.fixed_root = Some(FixedRoot {
+            root: self.root.clone(),
+            components: self.components,
+
+            others: others.collect(),
+        });
     }
 
     /// Takes the root's `posterior` down to `node`.
@@ -171,7 +164,7 @@ impl Tree {
         };
         RateMoments {
             mean: (effect.mean + own / 2.0).exp(),
-            relative_variance: variance + self.period_variances[variant],
+            relative_variance: variance,
             shared_variance: effect.shrinkage.powi(2) * posterior.base_variance,
         }
     }

@@ -7,6 +7,7 @@ use crate::attribution::{
     UnitHash,
 };
 use crate::base::{Result, Segment, Span, Timestamp, Uid, VariantNo};
+use crate::experiment::CandidateSet;
 
 fn write_exposure(Exposure { time, period, closes }: Exposure) -> v2::Exposure {
     v2::Exposure { time: time.0, since_period_start: (time - period).0, window: (closes - time).0 }
@@ -29,7 +30,12 @@ fn write_impression(impression: &Impression) -> v2::Impression {
         }
     };
     let segment = impression.segment.as_bytes().into();
-    v2::Impression { nonce: impression.nonce, segment, exposure_state: Some(state) }
+    v2::Impression {
+        nonce: impression.nonce,
+        segment,
+        candidates: impression.candidates.0,
+        exposure_state: Some(state),
+    }
 }
 
 fn read_impression(stored: v2::Impression) -> Result<Impression> {
@@ -44,6 +50,7 @@ fn read_impression(stored: v2::Impression) -> Result<Impression> {
     Ok(Impression {
         nonce: stored.nonce,
         segment: Segment::from_bytes(&stored.segment),
+        candidates: CandidateSet(stored.candidates),
         exposure_state,
     })
 }
@@ -85,6 +92,7 @@ impl Record for AttributionState {
             expires: self.expires.map(|time| time.0),
             exposure: self.exposure.map(write_exposure),
             value: self.value,
+            excess: self.excess,
             orders: self.orders.iter().map(|order| order.0).collect(),
             superseded_by: self.superseded_by.as_ref().map(write_decision),
             previous: self.previous.as_ref().map(write_decision),
@@ -97,6 +105,7 @@ impl Record for AttributionState {
             expires: stored.expires.map(Timestamp),
             exposure: stored.exposure.map(read_exposure),
             value: stored.value,
+            excess: stored.excess,
             orders: stored.orders.into_iter().map(OrderId).collect(),
             superseded_by: stored.superseded_by.map(read_decision).transpose()?,
             previous: stored.previous.map(read_decision).transpose()?,

@@ -5,7 +5,8 @@ use prost::Message;
 use super::format::unreadable;
 use super::{Record, record, unknown_fields, v2};
 use crate::base::{Result, Segment, Timestamp, VariantNo};
-use crate::counts::{ExperimentCounts, Period, SegmentNode, Tally, Timeline};
+use crate::counts::{DelayBucket, Excess, ExperimentCounts, Period, SegmentNode, Tally, Timeline};
+use crate::experiment::CandidateSet;
 use crate::store::Offsets;
 
 const SEGMENTS_PER_BLOCK: usize = 4_096;
@@ -53,7 +54,11 @@ impl Record for Checkpoint {
             has_unknown_fields |= has_unknown;
         }
         let counts = ExperimentCounts {
-            timeline: Timeline { periods, periods_made: stored.periods_made },
+            timeline: Timeline {
+                periods,
+                periods_made: stored.periods_made,
+                excess: stored.excess.into_iter().map(read_excess).collect(),
+            },
             segments: (!nodes.is_empty()).then(|| Box::new(nodes.into())),
         };
         let offsets = Offsets::from_message(stored.offsets.unwrap_or_default())?;
@@ -73,7 +78,23 @@ fn write(offsets: &Offsets, counts: &ExperimentCounts) -> v2::Checkpoint {
         periods: counts.timeline.periods.iter().map(write_period).collect(),
         periods_made: counts.timeline.periods_made,
         segment_blocks: nodes.chunks(SEGMENTS_PER_BLOCK).map(write_block).collect(),
+        excess: counts.timeline.excess.iter().map(write_excess).collect(),
     }
+}
+
+pub(super) fn write_excess(&(variant, excess): &(VariantNo, Excess)) -> v2::Excess {
+    let Excess { visitors, value, value_square } = excess;
+    v2::Excess { variant: variant.0, visitors, value, value_square }
+}
+
+pub(super) fn read_excess(stored: v2::Excess) -> (VariantNo, Excess) {
+    let v2::Excess { variant, visitors, value, value_square } = stored;
+    (VariantNo(variant), Excess { visitors, value, value_square })
+}
+
+pub(super) fn read_delay(stored: u32) -> Result<DelayBucket> {
+    let bucket = u8::try_from(stored).ok().map(DelayBucket).filter(|&b| b <= DelayBucket::LAST);
+    bucket.ok_or_else(|| unreadable("it has an impossible delay"))
 }
 
 fn write_tallies(tallies: impl Iterator<Item = (VariantNo, Tally)>) -> v2::Tallies {
@@ -116,16 +137,30 @@ fn write_period(period: &Period) -> v2::Period {
         through: period.through.0,
         last_exposure: period.last_exposure.0,
         tallies: Some(write_tallies(period.tallies.iter().copied())),
+        candidates: period.candidates.0,
+        delay_variants: period.delays.iter().map(|((variant, _), _)| variant.0).collect(),
+        delay_buckets: period.delays.iter().map(|((_, bucket), _)| bucket.0).collect(),
+        delay_conversions: period.delays.iter().map(|entry| entry.1).collect(),
     }
 }
 
 fn read_period(stored: v2::Period) -> Result<Period> {
+    let v2::Period { delay_variants, delay_buckets, delay_conversions, .. } = stored;
+    require_equal(&[delay_variants.len(), delay_buckets.len(), delay_conversions.len()])?;
+    let delay = |i: usize| {
+        Ok((
+            (VariantNo(delay_variants[i]), read_delay(delay_buckets[i].into())?),
+            delay_conversions[i],
+        ))
+    };
     Ok(Period {
         number: stored.number,
         start: Timestamp(stored.start),
         through: Timestamp(stored.through),
         last_exposure: Timestamp(stored.last_exposure),
+        candidates: CandidateSet(stored.candidates),
         tallies: read_tallies(stored.tallies.unwrap_or_default())?.collect(),
+        delays: (0..delay_variants.len()).map(delay).collect::<Result<_>>()?,
     })
 }
 

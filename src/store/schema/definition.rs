@@ -12,6 +12,9 @@ use crate::experiment::{
     Variants, check_prior,
 };
 
+/// What a stored definition without a `min_win_probability` means.
+const MIN_WIN_PROBABILITY: f64 = 0.95;
+
 impl Record for Experiment {
     type Message = v2::Definition;
 
@@ -71,6 +74,8 @@ fn write_settings(settings: &Settings) -> v2::Settings {
         assignment_ttl: settings.assignment_ttl.map(|span| span.0),
         sticky_per_segment: settings.sticky_per_segment,
         threshold_of_caring: settings.threshold_of_caring,
+        min_win_probability: Some(settings.min_win_probability)
+            .filter(|&p| p != MIN_WIN_PROBABILITY),
         manual_conclusion: settings.manual_conclusion,
         min_duration: settings.min_duration.0,
         start_time: settings.start_time.map(|time| time.0),
@@ -101,6 +106,7 @@ fn read_settings(stored: v2::Settings) -> Result<Settings> {
         assignment_ttl: stored.assignment_ttl.map(Span),
         sticky_per_segment: stored.sticky_per_segment,
         threshold_of_caring: stored.threshold_of_caring,
+        min_win_probability: stored.min_win_probability.unwrap_or(MIN_WIN_PROBABILITY),
         manual_conclusion: stored.manual_conclusion,
         min_duration: Span(stored.min_duration),
         start_time: stored.start_time.map(Timestamp),

@@ -6,12 +6,14 @@ use std::collections::hash_map::Entry;
 use prost::Message;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::checkpoint::{read_delay, read_excess, write_excess};
 use super::format::{FORMAT, too_new, unreadable};
 use super::migration::take_v1_events;
 use super::v2::event::Kind;
 use super::{unknown_fields, v2};
 use crate::base::{Id, Result, Segment, Shard, Timestamp, Uid, VariantNo};
-use crate::counts::{Count, Tally};
+use crate::counts::{Count, Excess, Tally};
+use crate::experiment::CandidateSet;
 use crate::store::{Event, LogEntry};
 
 pub fn encode(events: Vec<Event>) -> Vec<u8> {
@@ -24,17 +26,19 @@ pub fn encode(events: Vec<Event>) -> Vec<u8> {
     bytes
 }
 
-/// Adds up the counts that have the same experiment, period, variant and segment.
+/// Adds up the counts that differ only in their amounts.
 fn merged(events: Vec<Event>) -> Vec<Event> {
     let mut kept = Vec::with_capacity(events.len());
     let mut indexes = FxHashMap::with_capacity_and_hasher(events.len(), FxBuildHasher);
     for event in events {
         if let Event::Counted(uid, count) = &event {
-            match indexes.entry((*uid, count.period, count.variant, count.segment.clone())) {
+            let Count { period, candidates, variant, delay, .. } = *count;
+            match indexes.entry((*uid, period, candidates, variant, delay, count.segment.clone())) {
                 Entry::Vacant(index) => drop(index.insert(kept.len())),
                 Entry::Occupied(index) => {
                     if let Event::Counted(_, sum) = &mut kept[*index.get()] {
                         sum.tally += count.tally;
+                        sum.excess += count.excess;
                         sum.time = sum.time.max(count.time);
                     }
                     continue;
@@ -71,19 +75,23 @@ pub fn decode(shard: Shard, offset: u64, mut bytes: &[u8]) -> Result<LogEntry> {
 
 fn write_event(event: Event) -> v2::Event {
     let kind = match event {
-        Event::Counted(uid, Count { period, time, variant, segment, tally }) => {
-            Kind::Counted(v2::Count {
-                experiment: uid.0,
-                period: period.0,
-                time: time.0,
-                variant: variant.0,
-                segment: segment.as_bytes().into(),
-                exposures: tally.exposures,
-                conversions: tally.conversions,
-                value: tally.value,
-                value_square: tally.value_square,
-            })
-        }
+        Event::Counted(
+            uid,
+            Count { period, time, candidates, variant, segment, tally, delay, excess },
+        ) => Kind::Counted(v2::Count {
+            experiment: uid.0,
+            period: period.0,
+            time: time.0,
+            variant: variant.0,
+            segment: segment.as_bytes().into(),
+            exposures: tally.exposures,
+            conversions: tally.conversions,
+            value: tally.value,
+            value_square: tally.value_square,
+            candidates: candidates.0,
+            delay: delay.map(|delay| delay.0.into()),
+            excess: (excess != Excess::default()).then(|| write_excess(&(variant, excess))),
+        }),
         Event::Defined(id) => Kind::Defined(id.to_string()),
         Event::Restored => Kind::Restored(true),
     };
@@ -100,6 +108,9 @@ fn read_event(kind: Kind) -> Result<Event> {
                 variant: VariantNo(stored.variant),
                 segment: Segment::from_bytes(&stored.segment),
                 tally: Tally { exposures, conversions, value, value_square },
+                candidates: CandidateSet(stored.candidates),
+                delay: stored.delay.map(read_delay).transpose()?,
+                excess: stored.excess.map(|excess| read_excess(excess).1).unwrap_or_default(),
             };
             Event::Counted(Uid(stored.experiment), count)
         }

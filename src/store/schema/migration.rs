@@ -89,6 +89,7 @@ fn settings(old: v1::Settings) -> v2::Settings {
         assignment_ttl: old.assignment_ttl.map(|span| span.0),
         sticky_per_segment: old.sticky_per_segment,
         threshold_of_caring: old.threshold_of_caring,
+        min_win_probability: None,
         manual_conclusion: old.manual_conclusion,
         min_duration: old.min_duration.0,
         start_time: old.start_time.map(|time| time.0),
@@ -140,7 +141,12 @@ fn impression(old: v1::Impression) -> v2::Impression {
             v2::impression::ExposureState::Deferred(v2::Deferral { issued, expires })
         }
     };
-    v2::Impression { nonce: old.nonce, segment: old.segment, exposure_state: Some(state) }
+    v2::Impression {
+        nonce: old.nonce,
+        segment: old.segment,
+        exposure_state: Some(state),
+        ..Default::default()
+    }
 }
 
 fn exposure(v1::Exposure { time, period, closes }: v1::Exposure) -> v2::Exposure {
@@ -162,6 +168,7 @@ impl FromV1 for v2::AttributionState {
             orders: old.orders,
             superseded_by: old.superseded_by.map(decision),
             previous: old.previous.map(decision),
+            ..Self::default()
         })
     }
 }
@@ -196,6 +203,7 @@ pub fn take_v1_events(bytes: &mut &[u8]) -> Result<v2::Events> {
                 conversions,
                 value,
                 value_square,
+                ..Default::default()
             })
         }
         v1::Event::Defined(id) => v2::event::Kind::Defined(id),
@@ -214,6 +222,7 @@ impl FromV1 for v2::Checkpoint {
             periods: old.periods.into_iter().map(period).collect(),
             periods_made: old.periods_made,
             segment_blocks: old.segments.unwrap_or_default().chunks(4_096).map(block).collect(),
+            ..Self::default()
         })
     }
 }
@@ -239,6 +248,7 @@ fn period(
         through,
         last_exposure,
         tallies: Some(tallies(rows.iter().copied())),
+        ..Default::default()
     }
 }
 

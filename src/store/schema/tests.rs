@@ -8,8 +8,8 @@ use crate::attribution::{
     Assignment, AttributionState, Decision, Exposure, ExposureState, Impression, Link, OrderId,
 };
 use crate::base::{Segment, Shard, Timestamp, Uid, VariantNo};
-use crate::counts::{Count, ExperimentCounts, ImportRow, Tally};
-use crate::experiment::{Draft, Experiment};
+use crate::counts::{Count, DelayBucket, Excess, ExperimentCounts, ImportRow, Tally};
+use crate::experiment::{CandidateSet, Draft, Experiment};
 use crate::store::{Event, Offsets};
 use crate::testing::{NEW_FIELD, seeded, with_field};
 
@@ -29,8 +29,14 @@ fn decision() -> impl Strategy<Value = Decision> {
     let deferred = (time(), prop::option::of(time()))
         .prop_map(|(issued, expires)| ExposureState::Deferred { issued, expires });
     let state = prop_oneof![exposure().prop_map(ExposureState::Exposed), deferred];
-    let impression = (any::<u64>(), segment(), state)
-        .prop_map(|(nonce, segment, exposure_state)| Impression { nonce, segment, exposure_state });
+    let impression = (any::<u64>(), segment(), 0..3u32, state).prop_map(
+        |(nonce, segment, set, exposure_state)| Impression {
+            nonce,
+            segment,
+            candidates: CandidateSet(set),
+            exposure_state,
+        },
+    );
     (any::<u64>(), any::<u32>(), prop::option::of(impression)).prop_map(
         |(uid, variant, impression)| Decision {
             experiment: Uid(uid),
@@ -41,11 +47,26 @@ fn decision() -> impl Strategy<Value = Decision> {
 }
 
 fn count() -> impl Strategy<Value = Count> {
-    (-1..6i64, 0..3u32, segment(), 0..9u64, 0..3u8).prop_map(
-        |(period, variant, segment, n, value)| {
+    (-1..6i64, 0..3u32, segment(), 0..9u64, 0..3u8, 0..3u32, prop::option::of(0..3u8)).prop_map(
+        |(period, variant, segment, n, value, set, delay)| {
             let (period, value) = (Timestamp(period), f64::from(value) * 1.5);
             let tally = Tally { value, value_square: value * value, ..Tally::of(n / 2, n) };
-            Count { period, time: period, variant: VariantNo(variant), segment, tally }
+            let (candidates, delay) = (CandidateSet(set), delay.map(DelayBucket));
+            let excess = Excess {
+                visitors: n / 8,
+                value: (n / 8) as f64,
+                value_square: value * (n / 8) as f64,
+            };
+            Count {
+                period,
+                time: period,
+                candidates,
+                variant: VariantNo(variant),
+                segment,
+                tally,
+                delay,
+                excess,
+            }
         },
     )
 }
@@ -65,7 +86,7 @@ proptest! {
         [superseded_by, previous] in [prop::option::of(decision()), prop::option::of(decision())],
     ) {
         let orders = orders.into_iter().map(OrderId).collect();
-        let state = AttributionState { experiment: Uid(1), expires, exposure, value, orders, superseded_by, previous };
+        let state = AttributionState { experiment: Uid(1), expires, exposure, value, excess: value.unwrap_or(0.0), orders, superseded_by, previous };
         prop_assert_eq!(AttributionState::decode_fully(&state.encode()), Ok((state, false)));
     }
 
@@ -160,7 +181,13 @@ fn an_unknown_mode_is_not_taken_for_a_known_one() {
 fn the_digest_of_an_import_is_that_of_fixed_bytes() {
     let (segment, tally) =
         (Segment::parse(&["de"]).unwrap(), Tally { value: 2.0, ..Tally::of(1, 300) });
-    let row = ImportRow { variant_id: "a".into(), segment, time: Some(Timestamp(1)), tally };
+    let row = ImportRow {
+        variant_id: "a".into(),
+        segment,
+        time: Some(Timestamp(1)),
+        candidates: CandidateSet::ALL,
+        tally,
+    };
     let bytes =
         [&[1, 1, 1, b'a', 3, b'd', b'e', 0xFF, 1, 2, 0xAC, 2, 1], &2f64.to_le_bytes()[..], &[0; 8]];
     assert_eq!(import_digest(&[row]), Ok(blake3::hash(&bytes.concat()).into()));

@@ -35,6 +35,7 @@ fn add(aggregates: &mut Aggregates, path: &[&str], period: Timestamp, counts: &[
         variant: VariantNo(variant),
         segment: Segment::parse(path).unwrap(),
         tally: Tally::of(conversions, exposures),
+        ..Count::default()
     };
     aggregates.add(counts.iter().zip(0..).map(count).collect::<Vec<_>>().iter(), START);
 }

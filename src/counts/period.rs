@@ -1,0 +1,77 @@
+//! Visitors who arrived together and had the same candidates, and so can be compared.
+
+use super::{Count, DelayBucket, Tally};
+use crate::base::{Span, Timestamp, VariantNo};
+use crate::experiment::CandidateSet;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Period {
+    /// Stays the same when other periods come or go. Segments' cells refer to it.
+    pub number: u32,
+    pub start: Timestamp,
+    /// The start of the last period that was merged into this one.
+    pub through: Timestamp,
+    pub last_exposure: Timestamp,
+    pub candidates: CandidateSet,
+    /// Ordered by variant.
+    pub tallies: Vec<(VariantNo, Tally)>,
+    /// The conversions whose delay is known, ordered by variant and delay.
+    pub delays: Vec<((VariantNo, DelayBucket), u64)>,
+}
+
+/// Adds `amount` to the entry for `key` in an ordered list.
+pub(super) fn add_to<K: Ord + Copy, V: std::ops::AddAssign>(
+    list: &mut Vec<(K, V)>,
+    key: K,
+    amount: V,
+) {
+    match list.binary_search_by_key(&key, |entry| entry.0) {
+        Ok(index) => list[index].1 += amount,
+        Err(index) => list.insert(index, (key, amount)),
+    }
+}
+
+impl Period {
+    /// The start of the one period that holds all counts imported without a time.
+    pub const UNDATED: Timestamp = Timestamp(-1);
+
+    pub fn total(&self) -> Tally {
+        self.tallies.iter().map(|(_, tally)| *tally).sum()
+    }
+
+    /// When the last of its visitors can no longer convert.
+    pub fn closes(&self, window: Span) -> Timestamp {
+        if self.start == Self::UNDATED { Self::UNDATED } else { self.last_exposure + window }
+    }
+
+    /// The weight of its counts: 1 when they are new, and half as much after each `half_life`.
+    pub fn freshness(&self, half_life: Option<Span>, now: Timestamp) -> f64 {
+        let Some(half_life) = half_life else { return 1.0 };
+        let start = if self.start == Self::UNDATED { self.last_exposure } else { self.start };
+        let age = ((now - start).0 + (now - self.last_exposure).0).max(0) as f64 / 2.0;
+        let weight = (-age / half_life.0 as f64).exp2();
+        if weight < 1e-15 { 0.0 } else { weight }
+    }
+
+    /// The same period with nothing in it.
+    pub(super) fn emptied(&self) -> Self {
+        Self { tallies: Vec::new(), delays: Vec::new(), ..*self }
+    }
+
+    pub(super) fn add(&mut self, count: &Count) {
+        self.last_exposure = self.last_exposure.max(count.time);
+        add_to(&mut self.tallies, count.variant, count.tally);
+        if let Some(delay) = count.delay {
+            add_to(&mut self.delays, (count.variant, delay), count.tally.conversions);
+        }
+    }
+
+    pub(super) fn absorb(&mut self, other: &Self) {
+        self.last_exposure = self.last_exposure.max(other.last_exposure);
+        other
+            .tallies
+            .iter()
+            .for_each(|&(variant, tally)| add_to(&mut self.tallies, variant, tally));
+        other.delays.iter().for_each(|&(key, count)| add_to(&mut self.delays, key, count));
+    }
+}
