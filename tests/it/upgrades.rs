@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use crate::harness::valkey::{Valkey, eventually};
 use crate::harness::*;
 
-const FORMATS: [&str; 1] = ["format-1"];
+const FORMATS: [&str; 2] = ["format-1", "format-2"];
 
 /// Calls, each with the answer that the released binary gave.
 struct Recording(Value);
