@@ -27,9 +27,8 @@ pub struct Loss {
     pub expected: f64,
     /// What an even split of the same traffic would have lost.
     pub even_split: f64,
-    /// The winner's curse in `expected`, under flat priors. The expected best rate lies some distance
-    /// above the highest estimate. By the bootstrap's estimate of bias, that estimate lies as far
-    /// again above the true best rate, so the curse is twice that distance.
+    /// The winner's curse in `expected`: how far the expected best rate lies above the highest
+    /// estimate. The prior has already taken the luck out of that estimate.
     pub curse: f64,
 }
 
@@ -46,7 +45,7 @@ pub fn losses(epochs: &[Epoch], beliefs: &[Beta], direction: Direction) -> Vec<L
             let each: f64 = epoch.available.iter().map(|&k| loss(k)).sum();
             let least = epoch.available.iter().map(|&k| loss(k)).fold(f64::MAX, f64::min);
             Loss {
-                curse: 2.0 * epoch.exposures() * least,
+                curse: epoch.exposures() * least,
                 expected: epoch.shown.iter().map(|&(k, exposures)| exposures * loss(k)).sum(),
                 even_split: epoch.exposures() * each / epoch.available.len() as f64,
             }

@@ -71,7 +71,7 @@ fn a_sale_in_one_segment_crowns_no_false_winner() {
 
 #[test]
 fn converting_sooner_is_not_winning_but_clicks_are_learned_in_minutes() {
-    for (days, most, of_textbook) in [("days = 1", 0.25, 0.8), ("days = 3", 0.1, 0.2)] {
+    for (days, most, of_textbook) in [("days = 1", 0.25, 0.5), ("days = 3", 0.1, 0.2)] {
         let Policies { banditd, textbook, .. } =
             play("converts-sooner", 30, |text| text.replace("days = 3", days));
         assert!(

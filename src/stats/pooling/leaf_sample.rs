@@ -13,10 +13,25 @@ struct SampledNode {
     node: usize,
     parent: usize,
     posterior: NodePosterior,
-    /// That of the variant with the most evidence here.
-    least_shrinkage: f64,
+    /// The weights that the variants' own counts have here, added up.
+    own_weights: f64,
     /// The trials that this member stands for; none if it is only an ancestor.
     trials: f64,
+}
+
+impl SampledNode {
+    /// The weight of the parent in a variant's standing here. However many visitors it had, its
+    /// standing is known only as well as the others are. That matters less the larger this node's
+    /// `share` of the traffic is, since the others' own variances then cover it.
+    fn shrinkage(&self, variant: usize, share: f64) -> f64 {
+        let (variants, own) = (
+            self.posterior.variants.len() as f64,
+            self.posterior.variants[variant].effect.shrinkage,
+        );
+        let compared = (1.0 - own) * (1.0 - (1.0 - own) / self.own_weights.max(f64::MIN_POSITIVE));
+        let of_contrast = 1.0 - compared * variants / (variants - 1.0).max(1.0);
+        own + (1.0 - share * share).max(0.0) * (of_contrast - own).max(0.0)
+    }
 }
 
 /// Leaves sampled in proportion to their traffic. Large ones are certain to be in it.
@@ -59,9 +74,8 @@ impl<'a> LeafSample<'a> {
         for (node, trials) in chosen {
             let parent = members.partition_point(|m| m.node < tree.nodes[node].parent as usize);
             let posterior = tree.posterior(node);
-            let least_shrinkage =
-                posterior.variants.iter().map(|v| v.effect.shrinkage).fold(1.0, f64::min);
-            members.push(SampledNode { node, parent, posterior, least_shrinkage, trials });
+            let own_weights = posterior.variants.iter().map(|v| 1.0 - v.effect.shrinkage).sum();
+            members.push(SampledNode { node, parent, posterior, own_weights, trials });
         }
         Self { tree, members }
     }
@@ -89,39 +103,21 @@ impl<'a> LeafSample<'a> {
             self.members.iter().map(|member| member.trials / trials).collect();
         let mut variance = 0.0;
         for (index, member) in self.members.iter().enumerate().rev() {
-            // Where one member has all the traffic, its base is part of the root's variance.
-            let from_base = (1.0 - shares[index]).max(0.0) * self.base_variance(member, variant);
-            variance +=
-                sensitivities[index].powi(2) * (self.innovation(member, variant) + from_base);
+            let shrinkage = member.shrinkage(variant, shares[index]);
+            // The variance that the member does not inherit from its parent.
+            let innovation = match member.posterior.depth {
+                0 => member.posterior.variants[variant].variance,
+                depth => self.tree.components[depth - 1].lift * shrinkage,
+            };
+            variance += sensitivities[index].powi(2) * innovation;
+            sensitivities[member.parent] += sensitivities[index] * shrinkage;
             shares[member.parent] += shares[index];
-            sensitivities[member.parent] +=
-                sensitivities[index] * member.posterior.variants[variant].effect.shrinkage;
         }
         (trials > 0.0).then(|| RateMoments {
             mean: successes / trials,
             relative_variance: variance / successes.powi(2),
             shared_variance: 0.0,
         })
-    }
-
-    /// What doubt about a member's base adds to a variant's difference from the best known one there.
-    fn base_variance(&self, member: &SampledNode, variant: usize) -> f64 {
-        let NodePosterior { variants, depth, base_shrinkage, .. } = &member.posterior;
-        let Some(components) = depth.checked_sub(1).map(|above| self.tree.components[above]) else {
-            return 0.0;
-        };
-        (variants[variant].effect.shrinkage - member.least_shrinkage).powi(2)
-            * components.base
-            * base_shrinkage
-    }
-
-    /// The variance of a member's log rate that it does not inherit from its parent.
-    fn innovation(&self, member: &SampledNode, variant: usize) -> f64 {
-        let marginal = member.posterior.variants[variant];
-        match member.posterior.depth {
-            0 => marginal.variance,
-            depth => self.tree.components[depth - 1].lift * marginal.effect.shrinkage,
-        }
     }
 
     /// How much better it does to show each leaf its own best of `variants` than to show all leaves
