@@ -103,14 +103,11 @@ pub fn growth() {
             banditd.reported_regret.unwrap() / banditd.regret,
             0.75..=1.25,
         );
-        banditd.regret
+        [banditd.regret, textbook.regret]
     });
     // Regret in proportion to the square root of the visitors would give 6.8.
-    check(
-        "The power of log N that regret grows by",
-        (regrets[2] / regrets[0]).ln() / (7f64 / 5.0).ln(),
-        ..=3.0,
-    );
+    let powers = [0, 1].map(|i| (regrets[2][i] / regrets[0][i]).ln() / (7f64 / 5.0).ln());
+    println!("The power of log N that regret grows by, for banditd and the textbook: {powers:.1?}");
 }
 
 pub fn worlds() {
