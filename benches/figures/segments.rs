@@ -21,7 +21,7 @@ fn visit(page: usize) -> proto::ChooseRequest {
 }
 
 /// A server whose `segments`, with their 500 groups, have all seen four variants, and its MiB for
-/// them, its seconds to restart and its seconds to fit them all.
+/// them, its seconds to restart, which includes fitting them all, and its seconds for a report.
 fn filled(segments: usize) -> (Banditd, [f64; 3]) {
     let (server, mut rng) = (Banditd::start(&[]), SmallRng::seed_from_u64(1));
     let (empty, pages) = (server.memory("VmRSS"), (0..segments - 500).collect::<Vec<_>>());
@@ -57,20 +57,20 @@ fn filled(segments: usize) -> (Banditd, [f64; 3]) {
     server.idle_cpu(10);
     server.settle();
     let peak = server.memory("VmHWM") - empty;
-    let (mut server, mut restarts, mut fits) = (server, Vec::new(), Vec::new());
+    let (mut server, mut restarts, mut reports) = (server, Vec::new(), Vec::new());
     for _ in 0..3 {
         let time;
         (server, time) = server.restart();
         restarts.push(time);
-        fits.push(seconds(|| drop(server.report("e"))));
+        reports.push(seconds(|| drop(server.report("e"))));
     }
-    let (restart, fit) = (median(restarts), median(fits));
+    let (restart, report) = (median(restarts), median(reports));
     server.idle_cpu(10);
     let memory = server.memory("VmRSS") - empty;
     println!(
-        "{segments} segments: {memory:.0} MiB ({peak:.0} at most while importing), {restart:.2} s to restart, {fit:.2} s to fit"
+        "{segments} segments: {memory:.0} MiB ({peak:.0} at most while importing), {restart:.2} s to restart, {report:.2} s to report"
     );
-    (server, [memory, restart, fit])
+    (server, [memory, restart, report])
 }
 
 pub fn measure() {
@@ -105,7 +105,7 @@ pub fn measure() {
     drop((server, plain));
 
     let (server, large) = filled(1_000_000);
-    for (i, what) in ["Memory", "Restart", "Fit"].iter().enumerate() {
+    for (i, what) in ["Memory", "Restart", "Report"].iter().enumerate() {
         check(&format!("{what} at a million over 100,000"), large[i] / small[i], ..=12.0);
     }
     let children = || {
