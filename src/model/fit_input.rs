@@ -19,14 +19,6 @@ pub struct FitInput {
     closed: Option<MetricInput>,
 }
 
-/// Which segments are copied.
-#[derive(Clone, Copy)]
-enum Scope<'a> {
-    Whole,
-    /// The root and these whole branches. The others have had no counts since this fit.
-    Part(&'a [usize], &'a SegmentModel),
-}
-
 impl FitInput {
     /// `None` if the experiment has no segments.
     pub fn take(
@@ -34,7 +26,7 @@ impl FitInput {
         counts: &ExperimentCounts,
         now: Timestamp,
     ) -> Option<Self> {
-        Self::of(experiment, counts, Scope::Whole, now)
+        Self::of(experiment, counts, None, now)
     }
 
     /// Copies only the [touched](crate::counts::SegmentTree::touched) `nodes`. The root stays as
@@ -46,25 +38,25 @@ impl FitInput {
         whole: &SegmentModel,
         now: Timestamp,
     ) -> Option<Self> {
-        Self::of(experiment, counts, Scope::Part(nodes, whole), now)
+        Self::of(experiment, counts, Some((nodes, whole)), now)
     }
 
     fn of(
         experiment: &Experiment,
         counts: &ExperimentCounts,
-        scope: Scope<'_>,
+        part: Option<(&[usize], &SegmentModel)>,
         now: Timestamp,
     ) -> Option<Self> {
         let (timeline, segments) = (&counts.timeline, counts.segments.as_deref()?);
-        let whole = if let Scope::Part(_, whole) = scope { Some(whole) } else { None };
+        let whole = part.map(|(_, whole)| whole);
         let time = whole.map_or(now, |whole| whole.context.time);
         let present = WindowedCounts::of(experiment, timeline, DataWindow::Present(time), now);
         let variants: Vec<&Variant> =
             present.positions.iter().map(|&k| &experiment.variants[k]).collect();
         let mut layout = TreeLayout::of(timeline, &variants);
-        let nodes = match scope {
-            Scope::Whole => layout.number(segments, 0..segments.nodes.len()),
-            Scope::Part(nodes, _) => layout.number(segments, nodes.iter().copied()),
+        let nodes = match part {
+            None => layout.number(segments, 0..segments.nodes.len()),
+            Some((nodes, _)) => layout.number(segments, nodes.iter().copied()),
         };
         let input = |counts: WindowedCounts,
                      measure: Measure,

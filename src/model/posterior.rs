@@ -3,11 +3,9 @@
 use super::outcome::Outcome;
 use super::{Measure, WindowedCounts};
 use crate::base::Timestamp;
-
 use crate::stats::mixture::{self, Belief};
 use crate::stats::pooling::SegmentMix;
 use crate::stats::prior::{self, Binomial};
-
 use crate::stats::{Beta, change, same_period, shifts};
 
 /// What is believed of one measure, for the variants of some [`WindowedCounts`].
@@ -112,6 +110,12 @@ impl Posterior {
     /// Of what the goal ranks variants by, with no regard to segments.
     pub fn of_goal(counts: &WindowedCounts) -> Self {
         Self::fit(counts, counts.goal, None)
+    }
+
+    /// The likeliest time of the last change, if there has almost surely been one.
+    pub fn clear_change(&self) -> Option<Timestamp> {
+        let likeliest = self.changes.iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
+        (self.changes.iter().map(|change| change.1).sum::<f64>() > 0.99).then_some(likeliest.0)
     }
 }
 

@@ -1,5 +1,7 @@
 //! An experiment's counts as one window sees them, ready to be fitted.
 
+use std::ops::Range;
+
 use rustc_hash::FxHashMap;
 
 use super::maturity::Maturity;
@@ -82,6 +84,13 @@ impl WindowedCounts {
             weights,
             entries,
         }
+    }
+
+    /// The same, with counts in these periods alone.
+    pub fn during(&self, periods: Range<usize>) -> Self {
+        let mut counts = self.clone();
+        counts.entries.retain(|entry| periods.contains(&entry.period));
+        counts
     }
 }
 

@@ -85,7 +85,10 @@ impl<'a> Analysis<'a> {
             experiment,
             now,
             traffic: Some(view.traffic(&timeline, &scores)),
-            rates: view.posterior(&model.rates, present, &timeline),
+            rates: match scores.measure {
+                Measure::Conversions => scores.clone(),
+                Measure::Value { .. } => view.posterior(&model.rates, present, &timeline),
+            },
             timeline,
             scores,
             closed: closed.into(),

@@ -1,6 +1,7 @@
 //! The regret block of a report.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use rand::RngExt;
 use rand::SeedableRng;
@@ -12,6 +13,9 @@ use super::{Analysis, sets};
 use crate::model::Posterior;
 use crate::stats::Beta;
 use crate::stats::regret::{self, Loss, RegretSample};
+
+/// Segments count as having different leaders if showing each its own gains this share.
+const CLEAR_GAIN: f64 = 0.05;
 
 /// What was lost against always showing the best variant then live, in the goal's unit.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -64,19 +68,24 @@ impl Regret {
 }
 
 fn traffic_of<'a>(analysis: &'a Analysis<'_>) -> Cow<'a, [Traffic]> {
-    analysis.traffic.as_deref().map(Cow::Borrowed).unwrap_or_else(|| {
-        let (timeline, hindsight) = (&analysis.timeline, Posterior::of_goal(&analysis.hindsight()));
-        let sets = sets::members(timeline);
-        vec![Traffic::new(
-            analysis.experiment,
-            timeline,
-            &sets,
-            &hindsight,
-            &hindsight.beliefs,
-            1.0,
-        )]
-        .into()
-    })
+    if let Some(traffic) = &analysis.traffic {
+        return traffic.into();
+    }
+    let (timeline, counts) = (&analysis.timeline, analysis.hindsight());
+    let sets = sets::members(timeline);
+    let judge = |periods: Range<usize>| {
+        let fit = Posterior::of_goal(&counts.during(periods.clone()));
+        Traffic::new(analysis.experiment, timeline, &sets, &fit, &fit.beliefs, 1.0).during(periods)
+    };
+    // If the variants have clearly changed, the times before and after are each judged by their own rates.
+    let all = timeline.periods.len();
+    match analysis.scores.clear_change() {
+        Some(time) => {
+            let first = timeline.periods.partition_point(|period| period.start < time);
+            vec![judge(0..first), judge(first..all)].into()
+        }
+        None => vec![judge(0..all)].into(),
+    }
 }
 
 /// The loss of each period.
@@ -99,8 +108,7 @@ fn losses(analysis: &Analysis<'_>, traffic: &[Traffic]) -> Vec<Loss> {
 /// The central 95% interval of the regret, from posterior draws with a fixed seed.
 ///
 /// No two variants are exactly equal in a draw, though they may be in truth. The low end allows
-/// for that by measuring against the leader. Pooled beliefs have learned how alike the variants
-/// are, and need no such allowance.
+/// for that by measuring against the leader.
 fn interval(analysis: &Analysis<'_>, traffic: &[Traffic]) -> (f64, f64) {
     let (direction, rng) =
         (analysis.experiment.settings.goal.direction(), &mut SmallRng::seed_from_u64(0));
@@ -108,19 +116,22 @@ fn interval(analysis: &Analysis<'_>, traffic: &[Traffic]) -> (f64, f64) {
     let count = (200_000 / variants.max(1)).clamp(200, 2_000);
     // Segments share their parents' errors, so each draw starts from one common error for each variant.
     let (mut lows, mut highs) = (vec![0.0; count], vec![0.0; count]);
-    let shared: Vec<Vec<f64>> = (0..if traffic.len() > 1 { count } else { 0 })
-        .map(|_| {
-            let error = |score: &Beta| {
-                rng.sample::<f64, _>(StandardNormal) * score.relative_variance().sqrt()
-            };
-            analysis.scores.beliefs.iter().map(error).collect()
-        })
-        .collect();
+    let shared: Vec<Vec<f64>> =
+        (0..if analysis.is_segmented() && traffic.len() > 1 { count } else { 0 })
+            .map(|_| {
+                let error = |score: &Beta| {
+                    rng.sample::<f64, _>(StandardNormal) * score.relative_variance().sqrt()
+                };
+                analysis.scores.beliefs.iter().map(error).collect()
+            })
+            .collect();
+    // Among many segments that are alike, each has a leader by luck.
+    let are_alike = analysis.is_segmented() && analysis.gain_from_personalising < CLEAR_GAIN;
     for Traffic { beliefs, epochs, weight, .. } in traffic {
-        let draws = regret::draws(epochs, beliefs, &shared, direction, count, rng);
+        let ranking = if are_alike { &analysis.scores.beliefs } else { beliefs };
+        let draws = regret::draws(epochs, beliefs, ranking, &shared, direction, count, rng);
         for (draw, RegretSample { against_best, against_leader }) in draws.into_iter().enumerate() {
-            let low = if analysis.is_segmented() { against_best } else { against_leader };
-            lows[draw] += weight * analysis.goal_scale() * low;
+            lows[draw] += weight * analysis.goal_scale() * against_leader;
             highs[draw] += weight * analysis.goal_scale() * against_best;
         }
     }

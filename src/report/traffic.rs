@@ -1,5 +1,7 @@
 //! What one segment was shown, in the form that regret is computed from.
 
+use std::ops::Range;
+
 use rustc_hash::FxHashMap;
 
 use super::sets::Members;
@@ -53,5 +55,11 @@ impl Traffic {
             epochs.push(Epoch { available, shown });
         }
         Self { beliefs: beliefs.to_vec(), periods, epochs, weight }
+    }
+
+    pub fn during(self, wanted: Range<usize>) -> Self {
+        let all = self.periods.into_iter().zip(self.epochs);
+        let (periods, epochs) = all.filter(|(period, _)| wanted.contains(period)).unzip();
+        Self { periods, epochs, ..self }
     }
 }

@@ -10,7 +10,8 @@ use super::Beta;
 use super::mixture::{Component, Moments, normalise};
 
 /// Standard deviations of the lift between two variants, each with its prior probability.
-const SPREADS: [(f64, f64); 5] = [(0.04, 0.02), (0.11, 0.56), (0.25, 0.12), (0.6, 0.2), (1.5, 0.1)];
+const SPREADS: [(f64, f64); 5] =
+    [(0.04, 0.02), (0.095, 0.56), (0.25, 0.12), (0.6, 0.2), (1.5, 0.1)];
 
 /// Successes among trials. Neither need be whole.
 #[derive(Clone, Copy, Debug)]

@@ -25,12 +25,13 @@ pub async fn import(
     experiment.require_supported()?;
     let (counts, digest) =
         (ImportRow::counts(&rows, &experiment, engine.now())?, import_digest(&rows)?);
+    let has_segments = rows.iter().any(|row| !row.segment.is_root());
     let is_repeat = commit(engine, move |transaction| {
         current(transaction, &experiment.id, &experiment.etag())?;
         attribution::import(transaction, experiment.uid, &import_id, digest, &counts, dry_run)
     });
     let (is_repeat, now) = (is_repeat.await?, engine.now());
-    if state.beliefs().models.is_none() {
+    if has_segments && state.beliefs().models.is_none() {
         // These may be its first segments, which the very next choice should know of.
         engine
             .compute(move || {

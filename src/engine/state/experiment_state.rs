@@ -11,7 +11,7 @@ use super::aggregates::Aggregates;
 use super::node_local::NodeLocal;
 use crate::attribution::AssignmentContext;
 use crate::base::{Result, Segment, Timestamp, Uid};
-use crate::counts::{self, ExportCursor, ImportRow, PeriodClock, Tally};
+use crate::counts::{self, ExportCursor, ImportRow, PeriodClock, Tally, Timeline};
 use crate::experiment::{Experiment, Review};
 use crate::model::{Beliefs, FitInput};
 use crate::report::{self, Analysis, SegmentOrder, SegmentSummary, Summary, Verdict};
@@ -41,9 +41,11 @@ impl ExperimentState {
         let (uid, experiment) = (experiment.uid, Arc::new(experiment));
         let mut aggregates =
             Aggregates::new(experiment.clone(), checkpoint.counts, checkpoint.offsets);
-        aggregates.define(experiment, now);
+        aggregates.define(experiment.clone(), now);
         aggregates.saved_version = aggregates.version;
-        let beliefs = ArcSwap::from_pointee(aggregates.beliefs(now));
+        // One that has counts is fitted by `warm_up`, once the log has been added to them.
+        let beliefs =
+            ArcSwap::from_pointee(Beliefs::new(experiment, &Timeline::default(), None, now));
         Self { uid, beliefs, local, aggregates: Mutex::new(aggregates), fitting: Mutex::default() }
     }
 
