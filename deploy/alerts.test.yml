@@ -44,4 +44,21 @@ tests:
         eval_time: 4m
         exp_alerts:
           - exp_labels: { severity: critical, instance: "1" }
-            exp_annotations: { summary: "1 cannot use its store, so nothing is being counted." }
+            exp_annotations: { summary: "1 cannot write to its store, so counts are being refused." }
+
+  - name: a node that is down alerts, and so does having none
+    interval: 1m
+    input_series:
+      - { series: 'up{job="banditd",instance="1"}', values: 1 1 0 0 0 stale }
+      - { series: 'up{job="banditd",instance="2"}', values: 1 1 0 1 1 stale }
+    alert_rule_test:
+      - alertname: BanditdDown
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: banditd, instance: "1" }
+            exp_annotations: { summary: "1 is down, or has not been able to start." }
+      - alertname: BanditdDown
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: banditd }
+            exp_annotations: { summary: "Every node is down, or has not been able to start." }

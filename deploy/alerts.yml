@@ -27,4 +27,13 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.instance }} cannot use its store, so nothing is being counted."
+          summary: "{{ $labels.instance }} cannot write to its store, so counts are being refused."
+
+      # "banditd" is the job's name in your scrape configuration.
+      - alert: BanditdDown
+        expr: up{job="banditd"} == 0 or absent(up{job="banditd"})
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: '{{ or $labels.instance "Every node" }} is down, or has not been able to start.'

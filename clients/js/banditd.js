@@ -1,22 +1,51 @@
-/** @import { Choice, Client, Credit, Options, Parcel } from "./types.js" */
+/** @import { Answer, Choice, Clean, Client, Credit, Options, Parcel } from "./types.js" */
 
 const UNIT = "banditd.unit";
 const OUTBOX = "banditd.outbox.";
-const OUTBOX_KEEPS_MS = 864e5;
-const RETRY_PAUSES_MS = [200, 1000, 5000];
+const FORCED = "banditd.";
+const KEEP_MS = 864e5;
+const MOST_KEPT = 10000;
+// After these, the caller is answered, and the retries go on.
+const PAUSES_MS = [200, 1000, 5000];
+const CONSENT_WAIT_MS = 2000;
 const BATCH = 1000;
 
 const randomId = () => [...crypto.getRandomValues(new Uint32Array(4))].map((part) => part.toString(36)).join("-");
+
+/** @type {Clean} */
+const clean = (options) => /** @type {any} */ (Object.fromEntries(
+  Object.entries(options ?? {})
+    .filter(([, value]) => (value ?? null) !== null)
+    .map(([name, value]) => [name, /^(segment|candidates)$/.test(name) ? [value].flat().map(String) : /Id$/.test(name) ? String(value) : value]),
+));
+
+/** @type {(ms: number, promise: Promise<any>) => Promise<any>} */
+const within = (ms, promise) =>
+  new Promise((resolve) => {
+    const timer = setTimeout(resolve, ms);
+    promise.then((value) => (clearTimeout(timer), resolve(value)));
+  });
 
 /**
  * @param {Options} options
  * @returns {Client}
  */
-export function createClient({ url, key, unitId, consent = true, timeout = 500, onError = console.warn }) {
+export function createClient(options) {
+  const { url = "", key = "", unitId, timeout = 500, onError = console.warn } = clean(options);
+  let consent = options?.consent ?? true;
   const inPage = typeof document !== "undefined";
 
+  /** @param {unknown} error */
+  function report(error) {
+    try {
+      onError(typeof error === "string" ? new Error(`banditd: ${error}`) : error);
+    } catch {
+      // No call may reject.
+    }
+  }
+
   /**
-   * Storage can be full or forbidden, and the page must work all the same.
+   * Storage can be full or forbidden.
    * @template T
    * @param {(storage: Storage) => T} use
    */
@@ -28,139 +57,241 @@ export function createClient({ url, key, unitId, consent = true, timeout = 500, 
     }
   }
 
-  // On a server, one id for the process would make all visitors the same.
-  let unit = unitId ?? (inPage ? (stored((storage) => storage.getItem(UNIT)) ?? randomId()) : "");
+  // A server has many visitors.
+  let unit = unitId ?? (inPage ? randomId() : "");
   const remember = () => unitId ?? stored((storage) => storage.setItem(UNIT, unit));
-  remember();
+
+  const forced = new Map(
+    [...new URLSearchParams(inPage ? location.search : "")]
+      .filter(([name, variant]) => name.startsWith(FORCED) && variant)
+      .map(([name, variant]) => [name.slice(FORCED.length), variant]),
+  );
+
+  const shown = inPage && /** @type {any} */ (document).prerendering
+    ? new Promise((resolve) => document.addEventListener("prerenderingchange", resolve))
+    : undefined;
 
   /**
    * In a page it is plain text with the key in the URL, which needs no preflight.
    * @param {string} method
-   * @param {object} body
+   * @param {string} body
    */
   async function call(method, body) {
     const query = inPage ? `?key=${encodeURIComponent(key)}` : "";
     const response = await fetch(`${url.replace(/\/$/, "")}/banditd.v1.DecisionService/${method}${query}`, {
       method: "POST",
-      headers: inPage ? {} : { authorization: `Bearer ${key}` },
-      body: JSON.stringify(body),
-      credentials: "omit",
-      keepalive: method !== "BatchChoose",
+      body,
       signal: AbortSignal.timeout(15000),
+      ...(inPage ? { credentials: "omit", keepalive: method !== "BatchChoose" } : { headers: { authorization: `Bearer ${key}` } }),
     });
     if (response.ok) return response.json();
-    const { message = response.status } = await response.json().catch(() => ({}));
-    throw Object.assign(new Error(`banditd: ${message}`), { final: response.status < 500 && response.status !== 429 });
+    // An error without a code is a proxy's, and may pass.
+    const { code, message = response.status } = await response.json().catch(() => ({}));
+    const final = typeof code === "string" && response.status < 500 && response.status !== 429;
+    throw Object.assign(new Error(`banditd: ${message}`), { final });
   }
 
   /** @type {Set<Parcel>} */
   const outstanding = new Set();
-  /** The last delivery for each unit. A conversion must not overtake its exposure. @type {Map<string, Promise<unknown>>} */
-  const queues = new Map();
+
+  /** What any page has not delivered yet. @returns {Parcel[]} */
+  const outbox = () =>
+    stored((storage) =>
+      Object.keys(storage)
+        .filter((name) => name.startsWith(OUTBOX))
+        .flatMap((name) => {
+          try {
+            const parcel = JSON.parse(storage[name]);
+            if (name === OUTBOX + parcel.id && parcel.body && Date.now() - parcel.time < KEEP_MS) return parcel;
+          } catch {
+            // It is dropped below.
+          }
+          storage.removeItem(name);
+          return [];
+        })
+        .sort((a, b) => a.time - b.time),
+    ) ?? [];
+
+  /** @param {Parcel} parcel */
+  const save = (parcel) => stored((storage) => storage.setItem(OUTBOX + parcel.id, JSON.stringify(parcel)));
+
+  /**
+   * A conversion takes its visitor's undelivered exposures along, so that it cannot overtake them.
+   * @param {Parcel} parcel
+   */
+  async function post({ method, unit, time, body }) {
+    const earlier = method === "Reward" ? [...outstanding, ...outbox()] : [];
+    const exposures = earlier.filter((other) => other.method === "Expose" && unit && other.unit === unit && other.time <= time);
+    const pendingExposures = [...new Set(exposures.map((other) => String(other.body.decisionId)))].slice(-100);
+    return call(method, JSON.stringify(exposures.length ? { ...body, pendingExposures } : body));
+  }
 
   /**
    * The server counts each once, so a retry is safe.
    * @param {Parcel} parcel
    * @returns {Promise<Credit[]>}
    */
-  async function retry(parcel) {
-    const forget = () => stored((storage) => storage.removeItem(OUTBOX + parcel.id));
-    for (let attempt = 0; ; attempt++) {
-      try {
-        const { credits = [] } = await call(parcel.method, parcel.body);
-        forget();
-        return credits;
-      } catch (error) {
-        const final = error instanceof Error && "final" in error && error.final;
-        if (final) forget();
-        if (final || attempt === RETRY_PAUSES_MS.length) {
-          onError(error);
-          return [];
-        }
-        await new Promise((resolve) => setTimeout(resolve, RETRY_PAUSES_MS[attempt]));
-      }
-    }
-  }
-
-  /** @param {Parcel} parcel */
   function deliver(parcel) {
-    stored((storage) => storage.setItem(OUTBOX + parcel.id, JSON.stringify(parcel)));
-    outstanding.add(parcel);
-    const done = (queues.get(parcel.unit)?.then(() => retry(parcel)) ?? retry(parcel)).finally(() => {
-      outstanding.delete(parcel);
-      if (queues.get(parcel.unit) === done) queues.delete(parcel.unit);
+    return new Promise((answer) => {
+      const retry = async () => {
+        for (let attempt = 0; outstanding.has(parcel); attempt++) {
+          try {
+            return answer((await post(parcel)).credits ?? []);
+          } catch (error) {
+            const final = /** @type {any} */ (error)?.final || Date.now() - parcel.time > KEEP_MS;
+            if (final || attempt === PAUSES_MS.length) report(error);
+            if (final) return;
+          }
+          if (attempt === PAUSES_MS.length) answer([]);
+          await new Promise((resolve) => {
+            const timer = setTimeout(resolve, PAUSES_MS[attempt] ?? 5000 + Math.random() * 10000);
+            // It must not keep Node from exiting.
+            if (attempt >= PAUSES_MS.length) /** @type {any} */ (timer).unref?.();
+          });
+        }
+      };
+      outstanding.add(parcel);
+      retry().then(() => {
+        outstanding.delete(parcel);
+        stored((storage) => storage.removeItem(OUTBOX + parcel.id));
+        answer([]);
+      });
+      if (outstanding.size > MOST_KEPT) {
+        const [oldest] = outstanding;
+        outstanding.delete(oldest);
+        report("too many calls are undelivered");
+      }
     });
-    if (parcel.unit) queues.set(parcel.unit, done);
-    return done;
   }
 
   let lastSent = 0;
-  /** @type {(method: string, unit: string, body: object) => Promise<Credit[]>} */
-  const send = (method, unit, body) =>
-    deliver({ id: randomId(), time: (lastSent = Math.max(Date.now(), lastSent + 1)), method, unit, body });
+  /** @type {(method: string, unit: string, body: Parcel["body"]) => Promise<Credit[]>} */
+  async function send(method, unit, body) {
+    if (shown) await shown;
+    const parcel = { id: randomId(), time: (lastSent = Math.max(Date.now(), lastSent + 0.001)), method, unit, body };
+    save(parcel);
+    return deliver(parcel);
+  }
 
-  // What an earlier page could not deliver.
-  stored((storage) => {
-    const names = Object.keys(storage).filter((name) => name.startsWith(OUTBOX));
-    /** @type {Parcel[]} */
-    const parcels = names.map((name) => JSON.parse(storage[name]));
-    for (const parcel of parcels.sort((a, b) => a.time - b.time)) {
-      if (Date.now() - parcel.time < OUTBOX_KEEPS_MS) deliver(parcel);
-      else storage.removeItem(OUTBOX + parcel.id);
-    }
-  });
-  if (inPage) addEventListener("pagehide", () => outstanding.forEach((p) => call(p.method, p.body).catch(() => {})));
+  function resume() {
+    unit = unitId ?? (stored((storage) => storage.getItem(UNIT)) || unit);
+    remember();
+    const earlier = outbox();
+    outstanding.forEach(save);
+    earlier.forEach(deliver);
+  }
+  resume();
 
-  /** @type {{ request: object, settle: (result: any) => void }[]} */
-  const batch = [];
+  /** @type {Set<() => void>} */
+  const held = new Set();
+  const release = () => held.forEach((go) => go());
+
   async function flush() {
+    const posts = [...outstanding].map((parcel) => post(parcel).catch(report));
+    release();
+    await Promise.all(posts);
+  }
+  if (inPage) {
+    addEventListener("online", flush);
+    addEventListener("pagehide", flush);
+  }
+
+  /** @type {{ request: string, settle: (result: any) => void }[]} */
+  const batch = [];
+  async function sendBatch() {
     const asked = batch.splice(0, BATCH);
-    const reply = await call("BatchChoose", { requests: asked.map(({ request }) => request) }).catch(onError);
-    asked.forEach(({ settle }, i) => settle(reply?.results?.[i]));
+    const reply = await call("BatchChoose", `{"requests":[${asked.map(({ request }) => request)}]}`).catch(report);
+    asked.forEach(({ settle }, i) => settle(reply?.results?.[i] ?? {}));
+  }
+
+  /**
+   * It is deferred, so that a choice that comes too late to show is never counted.
+   * @param {object} request
+   * @returns {Promise<Answer | undefined>}
+   */
+  async function ask(request) {
+    const answer = new Promise((settle) => {
+      if (batch.push({ request: JSON.stringify({ ...request, deferExposure: true }), settle }) % BATCH === 1) queueMicrotask(sendBatch);
+    });
+    const result = await within(timeout, answer.catch((error) => ({ error })));
+    if (!result || result.error) report(result?.error.message ?? `no choice came within ${timeout} ms`);
+    return result?.choice;
   }
 
   /** @type {Client["expose"]} */
-  const expose = async (decisionId, unitId = unit) => void (await send("Expose", unitId, { decisionId }));
+  const expose = async (decisionId, unitId) => void (await send("Expose", String(unitId ?? unit), { decisionId }));
+
+  /**
+   * Before consent the visitor is unknown, so the exposure waits a moment.
+   * @param {{ unitId: string }} request
+   * @param {Answer} choice
+   * @returns {Promise<void>}
+   */
+  const exposeOnConsent = (request, choice) =>
+    new Promise((done) => {
+      const go = async () => {
+        if (!held.delete(go)) return;
+        const own = request.unitId === unit ? choice : await ask({ ...request, unitId: unit });
+        done(own?.variantId === choice.variantId ? expose(own.decisionId) : undefined);
+      };
+      held.add(go);
+      if (consent) go();
+      else setTimeout(go, CONSENT_WAIT_MS);
+    });
 
   return {
     get unitId() {
       return unit;
     },
 
-    async choose(experimentId, fallback, { unitId = unit, defer = false, ...rest } = {}) {
-      const forceVariantId = inPage ? new URLSearchParams(location.search).get(`banditd.${experimentId}`) : null;
-      // Deferred, so that a choice that comes too late to show is never counted.
-      const request = { experimentId, unitId, forceVariantId, ...rest, deferExposure: true };
-      const { choice, error } = await new Promise((resolve) => {
-        const timer = setTimeout(resolve, timeout, {});
-        /** @param {object} result */
-        const settle = (result = {}) => (clearTimeout(timer), resolve(result));
-        if (batch.push({ request, settle }) % BATCH === 1) queueMicrotask(flush);
-      });
-      if (error) onError(new Error(`banditd: ${error.message}`));
+    async choose(experimentId, fallback, options) {
+      const { unitId: given, defer, waitUntil, ...rest } = clean(options);
+      const request = { experimentId: String(experimentId), unitId: given ?? unit, forceVariantId: forced.get(String(experimentId)), ...rest };
+      const isStranger = inPage && !consent && unitId === undefined && given === undefined;
+      const choice = await ask(request);
       if (!choice) return { variant: fallback, reason: "FALLBACK", expose: async () => {} };
       const { variantId: variant, payload, decisionId, reason } = choice;
+      if (inPage && reason === "REASON_FORCED") forced.set(request.experimentId, variant);
       const counts = reason === "REASON_SAMPLED" || reason === "REASON_STICKY";
       /** @type {Promise<void> | undefined} */
       let exposed;
+      const count = () => (isStranger ? exposeOnConsent(request, choice) : expose(decisionId, request.unitId));
       /** @type {Choice} */
-      const chosen = { variant, payload, decisionId, reason, expose: async () => (counts ? (exposed ??= expose(decisionId, unitId)) : undefined) };
-      if (!defer) chosen.expose();
+      const chosen = { variant, payload, decisionId, reason, expose: async () => (counts ? (exposed ??= count()) : undefined) };
+      if (!defer) {
+        // An edge runtime ends all work once it has answered.
+        const counted = chosen.expose();
+        if (waitUntil) waitUntil(counted);
+        else if (!inPage) await within(timeout, counted);
+      }
       return chosen;
     },
 
     expose,
 
-    track(event, { unitId = unit, rewardId = randomId(), ...rest } = {}) {
-      return send("Reward", unitId, { event, rewardId, ...rest, ...(rest.decisionId ? {} : { unitId }) });
+    async track(event, options) {
+      const { unitId = unit, rewardId = randomId(), ...rest } = clean(options);
+      release();
+      if (!rest.decisionId && forced.has(rest.experimentId ?? "")) return [];
+      const skip = forced.size ? { skipExperimentIds: [...forced.keys()].slice(-100) } : {};
+      return send("Reward", unitId, { event, rewardId, ...rest, ...(rest.decisionId ? {} : { unitId, ...skip }) });
     },
 
+    async linkUnits(unitId, aliasId) {
+      await send("LinkUnits", "", clean({ unitId, aliasId: aliasId ?? unit }));
+    },
+
+    flush,
+
     consent() {
+      if (consent) return;
       consent = true;
-      remember();
+      resume();
+      release();
     },
 
     reset() {
+      release();
       unit = unitId ?? (inPage ? randomId() : "");
       remember();
     },

@@ -30,8 +30,9 @@ export function withBanditd(provider, client) {
      * @param {{ targetingKey?: string }} context
      * @param {{ value?: number, rewardId?: string, experimentId?: string }} [details]
      */
-    track(event, context, { value, rewardId, experimentId } = {}) {
-      client.track(event, { unitId: context.targetingKey, value, rewardId, experimentId });
+    track(event, context, details) {
+      const { value, rewardId, experimentId } = details ?? {};
+      client.track(event, { unitId: context?.targetingKey, value, rewardId, experimentId });
     },
   });
 }

@@ -1,10 +1,13 @@
+/** A number is sent as text. */
+export type Id = string | number | bigint;
+
 export interface Options {
   /** Where the server is, such as "https://banditd.example". */
   url: string;
   /** The browser key in a page, and the server key on a server. */
   key: string;
   /** The app's own id for the visitor. Without it, a page makes one and keeps it in localStorage. */
-  unitId?: string;
+  unitId?: Id;
   /** With `false`, nothing is read from the browser's storage or written to it until `consent()`. */
   consent?: boolean;
   /** How long a choice may take, in milliseconds. Default: 500. */
@@ -15,17 +18,19 @@ export interface Options {
 
 export interface ChooseOptions {
   /** This call's visitor, as on a server. */
-  unitId?: string;
+  unitId?: Id;
   /** A path of up to three parts. */
-  segment?: string[];
+  segment?: Id[];
   /** The only variants that can be shown here. */
-  candidates?: string[];
+  candidates?: Id[];
   /** Counts nothing until the choice's `expose()`, as for what is below the fold. */
   defer?: boolean;
   /** Serves this variant, uncounted. In a page, `?banditd.EXPERIMENT=VARIANT` does the same. */
   forceVariantId?: string;
   /** On a server, the visitor's, so that crawlers go uncounted. */
   userAgent?: string;
+  /** Outside a page, is handed the counting of the exposure, which `choose` would otherwise wait for. */
+  waitUntil?: (work: Promise<unknown>) => void;
 }
 
 export interface Choice {
@@ -42,11 +47,11 @@ export interface TrackOptions {
   /** The order's value, for value goals. */
   value?: number;
   /** The order's id, so that it counts once even if the page is reloaded. */
-  rewardId?: string;
+  rewardId?: Id;
   /** Credits this experiment alone, which one with no named goal needs. */
   experimentId?: string;
   /** This call's visitor, as on a server. */
-  unitId?: string;
+  unitId?: Id;
   /** Credits this choice, whoever it was for. */
   decisionId?: string;
 }
@@ -61,24 +66,39 @@ export interface Client {
   /** The visitor's id, for your backend to link or reward. */
   readonly unitId: string;
   /** Resolves to `fallback`, uncounted, if the server refuses or takes too long. */
-  choose(experimentId: string, fallback: string, options?: ChooseOptions): Promise<Choice>;
+  choose(experimentId: string, fallback: string, options?: ChooseOptions | null): Promise<Choice>;
   /** Counts a choice that was deferred elsewhere, as by your server. */
-  expose(decisionId: string, unitId?: string): Promise<void>;
-  /** Reports a conversion. It is retried, and survives leaving the page. */
-  track(event: string, options?: TrackOptions): Promise<Credit[]>;
-  /** Allows the browser's storage from now on. */
+  expose(decisionId: string, unitId?: Id): Promise<void>;
+  /** Reports a conversion. It is retried for a day, and survives leaving the page. After about 6 seconds of failures it resolves to `[]`. */
+  track(event: string, options?: TrackOptions | null): Promise<Credit[]>;
+  /** Makes two ids one visitor, as at login. It needs the server key. `aliasId` defaults to this client's visitor. */
+  linkUnits(unitId: Id, aliasId?: Id): Promise<void>;
+  /** Tries at once to send all that is undelivered, as before a process exits. */
+  flush(): Promise<void>;
+  /** Allows the browser's storage from now on, and takes up the id that is stored there. */
   consent(): void;
   /** Becomes a new visitor, as at logout. */
   reset(): void;
 }
 
-/** An exposure or a conversion on its way. */
+/** An exposure, a conversion or a link on its way. */
 export interface Parcel {
   id: string;
   time: number;
   method: string;
   unit: string;
-  body: object;
+  body: Record<string, unknown>;
+}
+
+/** Drops the options that are null, and turns each id into text. */
+export type Clean = <T>(options: T | null | undefined) => { [K in keyof T]?: K extends `${string}Id` ? string : T[K] };
+
+/** A choice as the server gives it. */
+export interface Answer {
+  variantId: string;
+  payload?: unknown;
+  decisionId: string;
+  reason: string;
 }
 
 export function createClient(options: Options): Client;

@@ -2,19 +2,19 @@
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
-use bytes::{BufMut, Bytes};
+
 use http::StatusCode;
 use http_body_util::BodyExt;
 use prost::Message;
-use prost_reflect::{DynamicMessage, MethodDescriptor};
+use prost_reflect::{DynamicMessage, MessageDescriptor, MethodDescriptor};
 use serde_json::json;
+use serde_json::value::RawValue;
 use tonic::Status;
 
+use super::packing::FRAME_HEADER;
 use super::status::in_connect;
 use super::{Response, json, respond};
-
-/// A gRPC message starts with whether it is compressed, and its length.
-pub const FRAME_HEADER: usize = 5;
+use crate::base::Error;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
@@ -22,23 +22,21 @@ pub enum Encoding {
     Proto,
 }
 
-pub fn to_grpc(
-    method: &MethodDescriptor,
-    encoding: Encoding,
-    body: &[u8],
-) -> Result<Bytes, Status> {
-    if method.is_client_streaming() || method.is_server_streaming() {
-        return Err(Status::unimplemented("this method streams, and so needs gRPC"));
+/// The items of a batch that could not be parsed, each with its index.
+#[derive(Clone, Default)]
+pub struct MalformedItems(pub Vec<(usize, Error)>);
+
+/// The batch as protobuf, with an empty item for each that is malformed.
+pub fn parse_batch(item: &MessageDescriptor, items: &[&RawValue]) -> (Vec<u8>, MalformedItems) {
+    let (mut batch, mut malformed) = (Vec::new(), Vec::new());
+    for (index, json) in items.iter().enumerate() {
+        let parsed = json::parse(item.clone(), json.get().as_bytes()).unwrap_or_else(|error| {
+            malformed.push((index, error));
+            DynamicMessage::new(item.clone())
+        });
+        prost::encoding::message::encode(1, &parsed, &mut batch);
     }
-    let message = match encoding {
-        Encoding::Json => &json::parse(method.input(), body)?.encode_to_vec(),
-        Encoding::Proto => body,
-    };
-    let mut frame = Vec::with_capacity(FRAME_HEADER + message.len());
-    frame.put_u8(0);
-    frame.put_u32(message.len() as u32);
-    frame.put_slice(message);
-    Ok(frame.into())
+    (batch, MalformedItems(malformed))
 }
 
 pub async fn from_grpc(

@@ -3,10 +3,11 @@
 use tonic::{Request, Response, Status};
 
 use super::admission::Identity;
+use super::connect::MalformedItems;
 use super::proto::decision_service_server::DecisionService;
 use super::proto::{self, choose_result, reward_result};
 use super::{Api, wire};
-use crate::base::{Result, limits, require};
+use crate::base::Result;
 use crate::engine::serve::{self, Choice, ExperimentCredit};
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -17,6 +18,17 @@ fn open<T>(request: Request<T>) -> Result<(Identity, T), Status> {
         identity.ok_or_else(|| Status::unauthenticated("no key was checked"))?,
         request.into_inner(),
     ))
+}
+
+fn open_batch<B, T>(
+    mut request: Request<B>,
+    items: fn(B) -> Vec<T>,
+) -> Result<(Identity, Vec<Result<T>>), Status> {
+    let MalformedItems(malformed) = request.extensions_mut().remove().unwrap_or_default();
+    let (identity, batch) = open(request)?;
+    let mut items: Vec<_> = items(batch).into_iter().map(Ok).collect();
+    malformed.into_iter().for_each(|(index, error)| items[index] = Err(error));
+    Ok((identity, items))
 }
 
 /// Hands the valid items to `answer`, and returns its answers and the errors of the others in the
@@ -37,20 +49,14 @@ async fn each<A, B, F: Future<Output = Vec<Result<B>>>>(
     answers
 }
 
-fn admit_batch(api: &Api, identity: Identity, size: usize) -> Result<()> {
-    require(size <= limits::BATCH, "requests", || {
-        format!("has {size} items; the limit on a batch is {}", limits::BATCH)
-    })?;
-    api.admission.spend(identity, size)
-}
-
 pub(super) async fn choose_each(
     api: &Api,
-    identity: Identity,
-    requests: Vec<proto::ChooseRequest>,
+    mut identity: Identity,
+    requests: Vec<Result<proto::ChooseRequest>>,
 ) -> Result<Vec<Result<Choice>>> {
-    admit_batch(api, identity, requests.len())?;
+    api.admission.charge(&mut identity, requests.len())?;
     let requests = requests.into_iter().map(|request| {
+        let request = request?;
         let is_bot = identity.is_crawler(&request.user_agent);
         wire::choice_request(request, is_bot)
     });
@@ -59,11 +65,13 @@ pub(super) async fn choose_each(
 
 async fn reward_each(
     api: &Api,
-    identity: Identity,
-    requests: Vec<proto::RewardRequest>,
+    mut identity: Identity,
+    requests: Vec<Result<proto::RewardRequest>>,
 ) -> Result<Vec<Result<proto::RewardResponse>>> {
-    admit_batch(api, identity, requests.len())?;
-    let requests = requests.into_iter().map(TryInto::try_into);
+    let exposures: usize =
+        requests.iter().flatten().map(|request| request.pending_exposures.len()).sum();
+    api.admission.charge(&mut identity, requests.len() + exposures)?;
+    let requests = requests.into_iter().map(|request| request?.try_into());
     let results =
         each(requests, |requests| serve::reward(&api.engine, identity.caller(), requests)).await;
     let credit = |credit: &ExperimentCredit| {
@@ -79,14 +87,16 @@ async fn reward_each(
 impl DecisionService for Api {
     async fn choose(&self, request: Request<proto::ChooseRequest>) -> Reply<proto::ChooseResponse> {
         let (identity, request) = open(request)?;
-        Ok(Response::new(choose_each(self, identity, vec![request]).await?.swap_remove(0)?.into()))
+        Ok(Response::new(
+            choose_each(self, identity, vec![Ok(request)]).await?.swap_remove(0)?.into(),
+        ))
     }
 
     async fn batch_choose(
         &self,
         request: Request<proto::BatchChooseRequest>,
     ) -> Reply<proto::BatchChooseResponse> {
-        let (identity, batch) = open(request)?;
+        let (identity, requests) = open_batch(request, |batch| batch.requests)?;
         let result = |choice: Result<Choice>| proto::ChooseResult {
             result: Some(match choice {
                 Ok(choice) => choose_result::Result::Choice(choice.into()),
@@ -94,27 +104,27 @@ impl DecisionService for Api {
             }),
         };
         let results =
-            choose_each(self, identity, batch.requests).await?.into_iter().map(result).collect();
+            choose_each(self, identity, requests).await?.into_iter().map(result).collect();
         Ok(Response::new(proto::BatchChooseResponse { results }))
     }
 
     async fn expose(&self, request: Request<proto::ExposeRequest>) -> Reply<proto::ExposeResponse> {
         let (identity, request) = open(request)?;
-        self.admission.spend(identity, 1)?;
+
         let outcome = serve::expose(&self.engine, identity.caller(), &request.decision_id).await?;
         Ok(Response::new(proto::ExposeResponse { outcome: proto::Outcome::from(outcome).into() }))
     }
 
     async fn reward(&self, request: Request<proto::RewardRequest>) -> Reply<proto::RewardResponse> {
         let (identity, request) = open(request)?;
-        Ok(Response::new(reward_each(self, identity, vec![request]).await?.swap_remove(0)?))
+        Ok(Response::new(reward_each(self, identity, vec![Ok(request)]).await?.swap_remove(0)?))
     }
 
     async fn batch_reward(
         &self,
         request: Request<proto::BatchRewardRequest>,
     ) -> Reply<proto::BatchRewardResponse> {
-        let (identity, batch) = open(request)?;
+        let (identity, requests) = open_batch(request, |batch| batch.requests)?;
         let result = |reward: Result<_>| proto::RewardResult {
             result: Some(match reward {
                 Ok(reward) => reward_result::Result::Reward(reward),
@@ -122,7 +132,7 @@ impl DecisionService for Api {
             }),
         };
         let results =
-            reward_each(self, identity, batch.requests).await?.into_iter().map(result).collect();
+            reward_each(self, identity, requests).await?.into_iter().map(result).collect();
         Ok(Response::new(proto::BatchRewardResponse { results }))
     }
 

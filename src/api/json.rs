@@ -7,6 +7,7 @@ use prost::{Message, Name};
 use prost_reflect::{
     DescriptorPool, DynamicMessage, MessageDescriptor, MethodDescriptor, SerializeOptions,
 };
+use serde_json::Value;
 use serde_json::ser::Formatter;
 
 use super::proto;
@@ -42,6 +43,35 @@ pub fn parse(descriptor: MessageDescriptor, json: &[u8]) -> Result<DynamicMessag
             format!("{:.400}", error.to_string()),
         )
     })
+}
+
+/// Sets `payload_is_float` in each variant of `message` whose payload its `json` writes as 10.0 and not as 10.
+pub fn mark_float_payloads(message: &mut DynamicMessage, json: &[u8]) {
+    fn mark(value: &mut prost_reflect::Value, json: &Value) {
+        match value {
+            prost_reflect::Value::Message(message) => mark_within(message, json),
+            prost_reflect::Value::List(items) => {
+                items.iter_mut().zip(0..).for_each(|(item, i)| mark(item, &json[i]))
+            }
+            _ => {}
+        }
+    }
+    fn mark_within(message: &mut DynamicMessage, json: &Value) {
+        if json["payload"].is_f64() {
+            let _ =
+                message.try_set_field_by_name("payload_is_float", prost_reflect::Value::Bool(true));
+        }
+        for name in ["experiment", "variants", "variant"] {
+            if message.has_field_by_name(name)
+                && let Some(value) = message.get_field_by_name_mut(name)
+            {
+                mark(value, &json[name]);
+            }
+        }
+    }
+    if message.has_field_by_name("experiment") || message.has_field_by_name("variant") {
+        mark_within(message, &serde_json::from_slice(json).unwrap_or_default());
+    }
 }
 
 /// Zero values are printed.

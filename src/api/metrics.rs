@@ -86,7 +86,7 @@ impl Metrics {
 
     pub async fn scrape(&self, engine: &Arc<Engine>) -> Result<String> {
         // Metrics matter most when the store is down, so they do not depend on it.
-        if !engine.store_health().failing {
+        if !engine.store_health().unreachable {
             let _ = engine.sync().await;
         }
         let (source, own, health) = (engine.clone(), self.recorder.handle(), engine.store_health());

@@ -3,6 +3,7 @@
 pub mod access;
 mod admission;
 mod backups;
+mod bounds;
 mod codec;
 mod connect;
 mod context;
@@ -14,13 +15,16 @@ mod mask;
 mod message;
 pub mod metrics;
 pub mod ofrep;
+mod packing;
 pub mod proto;
 mod rpc;
+mod standard;
 mod status;
 mod wire;
 
-pub use admission::{Admission, BrowserRules};
+pub use admission::{Admission, BrowserRules, Purpose, subscriber};
 pub use context::Api;
 pub use message::{Request, Response, respond};
 pub use rpc::{Audience, Rpc};
+pub use standard::StandardServices;
 pub use status::http_status;

@@ -1,15 +1,19 @@
 //! OpenFeature's remote evaluation protocol, version 0.3. A flag is an experiment.
 
 use std::net::IpAddr;
+use std::time::Instant;
 
 use http::header::{ETAG, IF_NONE_MATCH};
 use http::{HeaderValue, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tonic::Code;
 
 use super::admission::Identity;
 use super::decisions::choose_each;
-use super::{Api, Request, Response, access, http_status, proto, respond};
+use super::packing::Framing;
+use super::status::code_of;
+use super::{Api, Request, Response, access, bounds, http_status, proto, respond};
 use crate::base::{Error, Id, Result, limits};
 use crate::engine::serve::{Caller, Choice};
 use crate::experiment::Reason;
@@ -60,11 +64,24 @@ impl EvaluationContext {
     }
 }
 
+/// A flag has one type, so if any variant's number is floating-point, all go out as such.
+fn value_of(choice: &Choice) -> Value {
+    let Some(payload) = choice.variant().payload.as_deref() else {
+        return json!(choice.variant().id);
+    };
+    let mut payloads =
+        choice.experiment.variants.iter().filter_map(|variant| variant.payload.as_deref());
+    payload
+        .as_f64()
+        .filter(|_| payloads.any(Value::is_f64))
+        .map_or_else(|| payload.clone(), Value::from)
+}
+
 fn success(choice: &Choice) -> Value {
     let variant = choice.variant();
     json!({
         "key": choice.experiment.id,
-        "value": variant.payload.as_deref().cloned().unwrap_or_else(|| json!(variant.id)),
+        "value": value_of(choice),
         "variant": variant.id,
         "reason": match choice.reason {
             Reason::Sampled | Reason::Sticky => "SPLIT",
@@ -88,12 +105,36 @@ fn failure(key: &str, error: &Error) -> Value {
 
 /// Evaluates `flag`, or all flags.
 pub async fn evaluate(api: &Api, flag: Option<&str>, request: Request, peer: IpAddr) -> Response {
-    try_evaluate(api, flag, request, peer).await.unwrap_or_else(|error| {
+    let (began, answer) = (Instant::now(), try_evaluate(api, flag, request, peer).await);
+    let method = if flag.is_some() { "EvaluateFlag" } else { "EvaluateFlags" };
+    api.metrics
+        .request_duration(method, answer.as_ref().map_or_else(code_of, |_| Code::Ok))
+        .record(began.elapsed());
+    answer.unwrap_or_else(|error| {
         let body = failure(flag.unwrap_or_default(), &error);
         let is_missing = body["errorCode"] == "FLAG_NOT_FOUND";
         let status = if is_missing { StatusCode::NOT_FOUND } else { http_status(&error) };
         respond(status, "application/json", body.to_string())
     })
+}
+
+/// The context, and the start of the digest that is the answer's ETag.
+fn parse(asked: &[u8], most_values: usize) -> Result<(EvaluationContext, blake3::Hash)> {
+    bounds::check_json(asked, most_values)?;
+    let reader =
+        &mut serde_json::Deserializer::from_slice(if asked.is_empty() { b"{}" } else { asked });
+    let Evaluation { context } = serde_path_to_error::deserialize(reader).map_err(|error| {
+        let field = if error.inner().is_data() { error.path().to_string() } else { "body".into() };
+        Error::invalid(field, format!("{:.400}", error.inner().to_string()))
+    })?;
+    Ok((context, blake3::hash(asked)))
+}
+
+/// A proxy that compresses the answer makes its ETag weak, and the client sends that back.
+fn has_already(request: &Request, etag: &str) -> bool {
+    let lines =
+        request.headers().get_all(IF_NONE_MATCH).iter().filter_map(|line| line.to_str().ok());
+    lines.flat_map(|line| line.split(',')).any(|tag| tag.trim().trim_start_matches("W/") == etag)
 }
 
 async fn try_evaluate(
@@ -102,28 +143,33 @@ async fn try_evaluate(
     mut request: Request,
     peer: IpAddr,
 ) -> Result<Response> {
-    let identity = api.admission.identify(&request, peer, access::OFREP)?;
-    let mut reservation = api.admission.reserve(identity)?;
-    let asked = reservation.read_plain(&mut request).await?;
-    let reader =
-        &mut serde_json::Deserializer::from_slice(if asked.is_empty() { b"{}" } else { &asked });
-    let Evaluation { context } = serde_path_to_error::deserialize(reader).map_err(|error| {
-        let field = if error.inner().is_data() { error.path().to_string() } else { "body".into() };
-        Error::invalid(field, format!("{:.400}", error.inner().to_string()))
-    })?;
+    let admitted = async {
+        let mut permit = api.admission.admit(&request, peer, access::OFREP)?;
+        let most = permit.identity.most_values();
+        let parsed = permit
+            .parse(&api.engine, &mut request, Framing::None, move |asked| parse(&asked, most))
+            .await?;
+        Ok((permit, parsed))
+    };
+    let (permit, (context, asked)) = match admitted.await {
+        Ok(admitted) => admitted,
+        Err(refusal) => return Err(api.admission.turn_away(request, refusal).await),
+    };
+    let identity = permit.identity;
     if let Some(flag) = flag {
-        let choice =
-            choose_each(api, identity, vec![context.request(flag.into())]).await?.swap_remove(0)?;
+        let choice = choose_each(api, identity, vec![Ok(context.request(flag.into()))])
+            .await?
+            .swap_remove(0)?;
         return Ok(respond(StatusCode::OK, "application/json", success(&choice).to_string()));
     }
     let body = json!({ "flags": evaluate_all(api, identity, context).await? }).to_string();
-    let digest = blake3::Hasher::new().update(&asked).update(body.as_bytes()).finalize();
-    let etag = HeaderValue::try_from(format!("\"{:.32}\"", digest.to_hex().as_str())).ok();
-    let mut response = match request.headers().get(IF_NONE_MATCH) == etag.as_ref() {
+    let digest = blake3::Hasher::new().update(asked.as_bytes()).update(body.as_bytes()).finalize();
+    let etag = format!("\"{:.32}\"", digest.to_hex().as_str());
+    let mut response = match has_already(&request, &etag) {
         true => respond(StatusCode::NOT_MODIFIED, "application/json", ""),
         false => respond(StatusCode::OK, "application/json", body),
     };
-    response.headers_mut().extend(etag.map(|etag| (ETAG, etag)));
+    response.headers_mut().extend(HeaderValue::try_from(etag).map(|etag| (ETAG, etag)));
     Ok(response)
 }
 
@@ -151,7 +197,7 @@ async fn evaluate_all(
     };
     // Checked once, before it is copied for every flag.
     super::wire::choice_request(context.clone().request(String::new()), false)?;
-    let requests = ids.iter().map(|id| context.clone().request(id.to_string())).collect();
+    let requests = ids.iter().map(|id| Ok(context.clone().request(id.to_string()))).collect();
     let result = |(id, choice): (&Id, Result<Choice>)| match choice {
         Ok(choice) => success(&choice),
         Err(error) => failure(id.as_str(), &error),

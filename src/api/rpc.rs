@@ -5,11 +5,13 @@ use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
+use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, StatusCode};
 use http_body_util::Full;
 use metrics::Histogram;
-use prost_reflect::MethodDescriptor;
+use prost::Message;
+use prost_reflect::{MessageDescriptor, MethodDescriptor};
 use rustc_hash::FxHashMap;
 use tonic::body::Body;
 use tonic::codec::CompressionEncoding::Gzip;
@@ -17,13 +19,13 @@ use tonic::codegen::BoxFuture;
 use tonic::{Code, Status};
 use tower::{Layer, Service as _, service_fn};
 
-use super::admission::{Reservation, too_large};
-use super::connect::{self, Encoding, FRAME_HEADER};
+use super::connect::{self, Encoding, MalformedItems};
 use super::keys::Role;
+use super::packing::{Framing, frame, too_large};
 use super::proto::backup_service_server::BackupServiceServer;
 use super::proto::decision_service_server::DecisionServiceServer;
 use super::proto::experiment_service_server::ExperimentServiceServer;
-use super::{Api, Request, Response, access, json, respond};
+use super::{Api, Request, Response, access, bounds, json, respond};
 use crate::base::{Error, Result, limits};
 
 /// Who an endpoint is for. With `--admin-listen` each has a port of its own.
@@ -43,7 +45,8 @@ enum Service {
 pub struct Method {
     descriptor: MethodDescriptor,
     service: Service,
-
+    /// The type of its items, if it takes a batch.
+    item: Option<MessageDescriptor>,
     roles: &'static [Role],
     /// By status code.
     durations: [OnceLock<Histogram>; 17],
@@ -59,7 +62,41 @@ impl Method {
             _ => return None,
         };
         let roles = access::roles(descriptor.full_name())?;
-        Some(Self { descriptor, service, roles, durations: Default::default() })
+        let item = descriptor
+            .input()
+            .get_field_by_name("requests")
+            .and_then(|list| list.kind().as_message().cloned());
+        Some(Self { descriptor, service, item, roles, durations: Default::default() })
+    }
+
+    /// The request as a plain gRPC frame. A call for decisions may have `most` values.
+    fn to_frame(
+        &self,
+        protocol: Protocol,
+        message: &[u8],
+        most: usize,
+    ) -> Result<(Bytes, MalformedItems)> {
+        let most = if self.service == Service::Decisions { most } else { usize::MAX };
+        let (message, malformed) = match (protocol, &self.item) {
+            (Protocol::Connect(Encoding::Json), Some(item)) => {
+                let items = bounds::split_batch(message)?;
+                bounds::check_json(message, most)?;
+                connect::parse_batch(item, &items)
+            }
+            (Protocol::Connect(Encoding::Json), None) => {
+                bounds::check_json(message, most)?;
+                let mut parsed = json::parse(self.descriptor.input(), message)?;
+                if self.service == Service::Experiments {
+                    json::mark_float_payloads(&mut parsed, message);
+                }
+                (parsed.encode_to_vec(), MalformedItems::default())
+            }
+            (_, item) => {
+                bounds::check_proto(message, item.is_some(), most)?;
+                return Ok((frame(message), MalformedItems::default()));
+            }
+        };
+        Ok((frame(&message), malformed))
     }
 
     fn path(&self) -> String {
@@ -74,7 +111,7 @@ impl Method {
 #[derive(Clone, Copy)]
 enum Protocol {
     Grpc,
-    Web,
+    Web(Framing),
     Connect(Encoding),
 }
 
@@ -82,10 +119,19 @@ impl Protocol {
     /// All else is JSON, since `curl -d` and `sendBeacon` name other types for it.
     fn of(request: &Request) -> Self {
         match request.headers().get(CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes) {
-            name if name.starts_with(b"application/grpc-web") => Self::Web,
+            name if name.starts_with(b"application/grpc-web-text") => Self::Web(Framing::Text),
+            name if name.starts_with(b"application/grpc-web") => Self::Web(Framing::Grpc),
             name if name.starts_with(b"application/grpc") => Self::Grpc,
             b"application/proto" => Self::Connect(Encoding::Proto),
             _ => Self::Connect(Encoding::Json),
+        }
+    }
+
+    fn framing(self) -> Framing {
+        match self {
+            Self::Grpc => Framing::Grpc,
+            Self::Web(framing) => framing,
+            Self::Connect(_) => Framing::None,
         }
     }
 
@@ -93,7 +139,7 @@ impl Protocol {
         let content_type = match self {
             Self::Connect(_) => return connect::refusal(&status),
             Self::Grpc => "application/grpc",
-            Self::Web => "application/grpc-web+proto",
+            Self::Web(_) => "application/grpc-web+proto",
         };
         let mut response: Response = status.into_http();
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
@@ -125,6 +171,10 @@ impl Rpc {
         self.methods.get(path)
     }
 
+    pub fn refuse(request: &Request, refusal: Error) -> Response {
+        Protocol::of(request).refuse(refusal.into())
+    }
+
     pub fn not_found(request: &Request) -> Response {
         match Protocol::of(request) {
             Protocol::Connect(_) => {
@@ -134,38 +184,14 @@ impl Rpc {
         }
     }
 
-    pub async fn call(&self, method: &Method, mut request: Request, peer: IpAddr) -> Response {
+    pub async fn call(&self, method: &Arc<Method>, request: Request, peer: IpAddr) -> Response {
         let (began, protocol) = (Instant::now(), Protocol::of(&request));
         if request.method() != http::Method::POST {
             let mut response = respond(StatusCode::METHOD_NOT_ALLOWED, "text/plain", "Use POST.\n");
             response.headers_mut().insert(http::header::ALLOW, HeaderValue::from_static("POST"));
             return response;
         }
-        let answer = async {
-            let identity = self.api.admission.identify(&request, peer, method.roles)?;
-            request.extensions_mut().insert(identity);
-            let mut reservation = self.api.admission.reserve(identity)?;
-            // The translations are boxed, so that a gRPC call does not carry their state.
-            if let Protocol::Connect(encoding) = protocol {
-                return Box::pin(self.connect(method, encoding, request, reservation)).await;
-            } else if !method.descriptor.is_client_streaming() {
-                let body = reservation.read(&mut request, FRAME_HEADER).await?;
-                if request.headers().contains_key("grpc-encoding") {
-                    // gzip packs no more than about a thousand bytes into one.
-                    reservation.grow(limits::REQUEST_BYTES.min(1_000 * body.len()))?;
-                }
-                *request.body_mut() = Body::new(Full::new(body));
-            }
-            let Ok(response) = match protocol {
-                Protocol::Web => {
-                    let grpc = service_fn(|request| self.dispatch(method, request));
-                    Box::pin(tonic_web::GrpcWebLayer::new().layer(grpc).call(request)).await
-                }
-                _ => self.dispatch(method, request).await,
-            };
-            refusal_of(response)
-        };
-        let (code, response) = match answer.await {
+        let (code, response) = match self.answer(method, protocol, request, peer).await {
             Ok(response) => (Code::Ok, response),
             Err(status) => (status.code(), protocol.refuse(status)),
         };
@@ -174,19 +200,60 @@ impl Rpc {
         response
     }
 
-    async fn connect(
+    async fn answer(
         &self,
-        method: &Method,
-        encoding: Encoding,
+        method: &Arc<Method>,
+        protocol: Protocol,
         mut request: Request,
-        mut reservation: Reservation<'_>,
+        peer: IpAddr,
     ) -> Result<Response, Status> {
-        let body = reservation.read_plain(&mut request).await?;
-        request.headers_mut().clear();
-        *request.body_mut() =
-            Body::new(Full::new(connect::to_grpc(&method.descriptor, encoding, &body)?));
-        let Ok(response) = self.dispatch(method, request).await;
-        connect::from_grpc(&method.descriptor, encoding, refusal_of(response)?).await
+        let Api { admission, engine, .. } = &*self.api;
+        let streams = method.descriptor.is_client_streaming();
+        let admitted = async {
+            let mut permit = admission.admit(&request, peer, method.roles)?;
+            if !streams {
+                let (method, most) = (method.clone(), permit.identity.most_values());
+                let parse = move |message: Bytes| method.to_frame(protocol, &message, most);
+                let (frame, malformed) =
+                    permit.parse(engine, &mut request, protocol.framing(), parse).await?;
+                *request.body_mut() = Body::new(Full::new(frame));
+                if !malformed.0.is_empty() {
+                    request.extensions_mut().insert(malformed);
+                }
+            }
+            Result::Ok(permit)
+        };
+        let permit = match admitted.await {
+            Ok(permit) => permit,
+            Err(refusal) => {
+                return Err(Box::pin(admission.turn_away(request, refusal)).await.into());
+            }
+        };
+        request.extensions_mut().insert(permit.identity);
+        // The translations are boxed, so that a gRPC call does not carry their state.
+        let Ok(response) = match protocol {
+            Protocol::Grpc => self.dispatch(method, request).await,
+            Protocol::Web(_) => {
+                let binary = HeaderValue::from_static("application/grpc-web+proto");
+                request.headers_mut().extend((!streams).then_some((CONTENT_TYPE, binary)));
+                let grpc = service_fn(|request| self.dispatch(method, request));
+                Box::pin(tonic_web::GrpcWebLayer::new().layer(grpc).call(request)).await
+            }
+            Protocol::Connect(_) if streams || method.descriptor.is_server_streaming() => {
+                return Err(Status::unimplemented("this method streams, and so needs gRPC"));
+            }
+            Protocol::Connect(encoding) => {
+                request.headers_mut().clear();
+                let Ok(response) = self.dispatch(method, request).await;
+                return Box::pin(connect::from_grpc(
+                    &method.descriptor,
+                    encoding,
+                    refusal_of(response)?,
+                ))
+                .await;
+            }
+        };
+        refusal_of(response)
     }
 
     /// tonic's servers are always ready.
@@ -206,7 +273,7 @@ fn refusal_of(response: Response) -> Result<Response, Status> {
         None => Ok(response),
         Some(status) if !status.details().is_empty() => Err(status),
         Some(status) => Err(match status.code() {
-            Code::OutOfRange | Code::ResourceExhausted => too_large().into(),
+            Code::OutOfRange | Code::ResourceExhausted => too_large(limits::REQUEST_BYTES).into(),
             Code::Internal => Error::invalid("request", status.message()).into(),
             _ => status,
         }),

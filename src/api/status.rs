@@ -41,6 +41,10 @@ impl From<Error> for proto::Error {
     }
 }
 
+pub fn code_of(error: &Error) -> Code {
+    classify(error).0
+}
+
 pub fn http_status(error: &Error) -> StatusCode {
     in_connect(classify(error).0).1
 }

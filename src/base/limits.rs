@@ -23,3 +23,10 @@ pub const LINKED_UNITS: usize = 100;
 pub const IMPORTED_COUNT: u64 = 1_000_000_000_000;
 /// Sets of candidates that are told apart in one stretch of time. Further ones are counted together.
 pub const CANDIDATE_SETS: usize = 16;
+/// Twice the live variants, since a caller may still list retired ones.
+pub const CANDIDATES: usize = 2_000;
+/// Fields and items of lists in one call for decisions. Each takes far more memory than its bytes.
+pub const VALUES: usize = 250_000;
+pub const BROWSER_VALUES: usize = 25_000;
+/// In each of a reward's lists.
+pub const REWARD_LIST: usize = 100;

@@ -90,6 +90,7 @@ impl Reward {
             value: self.value,
             reward_id: self.reward_id.unwrap_or_default(),
             event_time: self.event_time.map(Into::into),
+            ..Default::default()
         };
         let response = self.remote.decisions().await?.reward(request).await?.into_inner();
         let row = |c: &proto::Credit| {

@@ -8,6 +8,8 @@ use crate::experiment::Experiment;
 const LONGEST: Span = Span::hours(1);
 const MOST_EXPOSURES: u64 = 10_000;
 const MOST_CONVERSIONS: u64 = 100;
+/// A period that starts further ahead than this began before the clock was set back.
+const CLOCK_STEP: Span = Span::seconds(60);
 
 #[derive(Clone, Debug, Default)]
 pub struct PeriodClock {
@@ -42,13 +44,15 @@ impl PeriodClock {
         let shortest_scale = window.min(experiment.settings.half_life.unwrap_or(window));
         let longest = LONGEST.min(Span(shortest_scale.0 / 4));
         let variants = variants_of(experiment);
+        let was_set_back = now + CLOCK_STEP < self.start;
         if variants != self.variants
+            || was_set_back
             || now - self.start > longest
             || self.exposures >= MOST_EXPOSURES
             || self.conversions >= MOST_CONVERSIONS
         {
             *self = Self {
-                start: now.max(self.start + Span(1)),
+                start: if was_set_back { now } else { now.max(self.start + Span(1)) },
                 variants,
                 exposures: 0,
                 conversions: 0,

@@ -1,5 +1,5 @@
 //! What every page works with, and its sessions. A session is a cookie that is signed with the key
-//! it came from, so it is good on every node, and ends when that key is withdrawn.
+//! it came from, so it is good on every node, and ends at a sign-out or when that key is withdrawn.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::session::{Session, sign};
 use crate::api::keys::{self, Keys, Role};
-use crate::base::{Span, Timestamp};
+use crate::base::{Result, Span, Timestamp};
 use crate::engine::Engine;
 
 const SESSION_LASTS: Span = Span::days(7);
@@ -46,13 +46,21 @@ impl Dashboard {
         )
     }
 
-    pub(super) fn session(&self, headers: &HeaderMap) -> Option<Session> {
+    pub(super) async fn session(&self, headers: &HeaderMap) -> Result<Option<Session>> {
+        let session = self.signed_session(headers);
+        match session.as_ref().and_then(|session| session.cookie.as_ref()) {
+            Some((id, _)) if self.engine.is_signed_out(id).await? => Ok(None),
+            _ => Ok(session),
+        }
+    }
+
+    fn signed_session(&self, headers: &HeaderMap) -> Option<Session> {
         let text = |name| headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
         if let Some(key) =
             text(header::AUTHORIZATION).find_map(|value| value.strip_prefix("Bearer "))
         {
             let role = self.keys.role(key.as_bytes()).filter(|role| ROLES.contains(role));
-            return role.map(|role| Session::new(role, key, ""));
+            return role.map(|role| Session::new(role, key, None));
         }
         let name = self.cookie_name();
         let cookie = text(header::COOKIE)
@@ -60,18 +68,15 @@ impl Dashboard {
             .flatten()
             .find(|cookie| cookie.name() == name)?;
         let (content, tag) = cookie.value().rsplit_once('.')?;
-        content
-            .split('.')
-            .next()?
-            .parse()
-            .ok()
-            .filter(|&expires: &i64| self.engine.now().0 < expires)?;
+        let (expires, id) = content.split_once('.')?;
+        let expires =
+            expires.parse().ok().map(Timestamp).filter(|&time| self.engine.now() < time)?;
         let mut keys =
             ROLES.into_iter().flat_map(|role| self.keys.of(role).map(move |key| (role, key)));
         let is_its = |(_, key): &(Role, &str)| {
             constant_time_eq(sign(key, "banditd sessions", content).as_bytes(), tag.as_bytes())
         };
-        keys.find(is_its).map(|(role, key)| Session::new(role, key, content))
+        keys.find(is_its).map(|(role, key)| Session::new(role, key, Some((id.into(), expires))))
     }
 
     /// Starts a session for `key`, or without one ends it, and goes on to `next`.

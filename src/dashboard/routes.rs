@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::DefaultBodyLimit;
+
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
@@ -28,7 +28,6 @@ pub fn router(dashboard: Arc<Dashboard>) -> Router {
         )
         .route("/assets/icon.svg", asset("image/svg+xml", include_str!("assets/icon.svg")))
         .fallback(async || (StatusCode::NOT_FOUND, "Nothing is here.\n").into_response())
-        .layer(DefaultBodyLimit::max(256 << 10))
         .layer(axum::middleware::map_response(protect))
         .with_state(dashboard)
 }

@@ -4,11 +4,13 @@ use constant_time_eq::constant_time_eq;
 use maud::{Markup, html};
 
 use crate::api::keys::Role;
-use crate::base::Error;
+use crate::base::{Error, Timestamp};
 
 #[derive(Clone)]
 pub struct Session {
     pub role: Role,
+    /// The random id in its cookie, and when that expires. `None` if each request brings the key.
+    pub cookie: Option<(String, Timestamp)>,
     /// What each of its forms must send back, which no other site can know.
     token: String,
 }
@@ -21,8 +23,9 @@ pub fn sign(key: &str, purpose: &str, text: &str) -> String {
 }
 
 impl Session {
-    pub fn new(role: Role, key: &str, content: &str) -> Self {
-        Self { role, token: sign(key, "banditd dashboard forms", content) }
+    pub fn new(role: Role, key: &str, cookie: Option<(String, Timestamp)>) -> Self {
+        let id = cookie.as_ref().map_or("", |cookie| &cookie.0);
+        Self { role, token: sign(key, "banditd dashboard forms", id), cookie }
     }
 
     pub fn is_admin(&self) -> bool {

@@ -24,8 +24,9 @@ impl FromRequestParts<Arc<Dashboard>> for Session {
         request: &mut Parts,
         dashboard: &Arc<Dashboard>,
     ) -> Result<Self, Response> {
-        dashboard
-            .session(&request.headers)
+        let session = dashboard.session(&request.headers).await;
+        session
+            .map_err(|error| Failure::from(error).into_response())?
             .ok_or_else(|| ask(request.uri.path_and_query().map_or("/", |p| p.as_str()), None))
     }
 }
@@ -81,7 +82,8 @@ pub async fn accept_invitation(
     };
     if dashboard.invitation.lock().take_if(fits).is_some() {
         dashboard.set_session(dashboard.keys.of(Role::Admin).next(), &headers, "/")
-    } else if link.invitation.is_empty() || dashboard.session(&headers).is_some() {
+    } else if link.invitation.is_empty() || matches!(dashboard.session(&headers).await, Ok(Some(_)))
+    {
         Redirect::to("/").into_response()
     } else {
         ask("/", Some("That link has been used, or has lapsed."))
@@ -95,5 +97,8 @@ pub async fn sign_out(
     Form(form): Form<SignInForm>,
 ) -> Result<Response, Failure> {
     session.require_token(&form.token)?;
+    if let Some((id, expires)) = &session.cookie {
+        dashboard.engine.sign_out(id, *expires).await?;
+    }
     Ok(dashboard.set_session(None, &headers, "/"))
 }

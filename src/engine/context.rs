@@ -13,6 +13,7 @@ use tokio_util::task::TaskTracker;
 use super::Clock;
 use super::state::{Catalog, ExperimentState};
 use crate::base::{Error, Id, Result, Span, Timestamp, Uid};
+use crate::store::Durability::Synced;
 use crate::store::schema::keys;
 use crate::store::{Health, Offsets, Store, yield_to_requests};
 
@@ -29,7 +30,7 @@ pub struct Engine {
     pub(super) clock: Clock,
     pub(super) catalog: ArcSwap<Catalog>,
     pub(super) follower: mpsc::UnboundedSender<Command>,
-    /// When the follower last reached the end of the log.
+    /// When the follower last reached the end of the log, in monotonic time.
     pub(super) caught_up: AtomicI64,
     /// Whether the store answers, and yet the follower cannot read its log.
     pub(super) cannot_follow: AtomicBool,
@@ -57,7 +58,7 @@ impl Engine {
             .build()
             .map_err(|error| Error::Unavailable(format!("cannot start a thread: {error}")))?;
         Ok(Self {
-            caught_up: AtomicI64::new(clock.now().0),
+            caught_up: AtomicI64::new(clock.monotonic().0),
             cannot_follow: AtomicBool::new(false),
             store,
             clock,
@@ -100,12 +101,32 @@ impl Engine {
 
     /// How far this node's counts may be behind the store's.
     pub fn lag(&self) -> Span {
-        self.now() - Timestamp(self.caught_up.load(Relaxed))
+        self.clock.monotonic() - Timestamp(self.caught_up.load(Relaxed))
     }
 
     /// The generated key of `role` that every node uses: `proposal`, unless there is one already.
     pub async fn agree_on_key(&self, role: &str, proposal: String) -> Result<String> {
         self.store.get_or_put(keys::generated_key(role), proposal).await
+    }
+
+    /// Replaces the generated key of `role` with `fresh`, unless it is among those `in_use`. A key
+    /// that has been rotated out then never returns, not even from another node's copy of it.
+    pub async fn withdraw_key(&self, role: &str, in_use: Vec<String>, fresh: String) -> Result<()> {
+        let key = keys::generated_key(role);
+        if self.store.get(&key).await?.is_none_or(|stored| in_use.contains(&stored)) {
+            return Ok(());
+        }
+        self.store.transact(Synced, move |transaction| transaction.put(key.clone(), &fresh)).await
+    }
+
+    /// Ends a session of the dashboard on every node. It would have lasted until it `expires`.
+    pub async fn sign_out(&self, session: &str, expires: Timestamp) -> Result<()> {
+        let key = keys::sign_out(session);
+        self.store.transact(Synced, move |transaction| transaction.put(key.clone(), &expires)).await
+    }
+
+    pub async fn is_signed_out(&self, session: &str) -> Result<bool> {
+        Ok(self.store.get(&keys::sign_out(session)).await?.is_some())
     }
 
     /// Returns once this node has taken in all that was acknowledged before the call.

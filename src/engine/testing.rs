@@ -20,7 +20,7 @@ use crate::testing::valkey::Valkey;
 pub const DAY: Duration = Duration::from_secs(86_400);
 
 pub async fn redis(valkey: &Valkey) -> Arc<dyn Store> {
-    Arc::new(Redis::connect(&valkey.url(), metrics::Histogram::noop()).await.unwrap())
+    Arc::new(Redis::connect(&valkey.url(), false, metrics::Histogram::noop()).await.unwrap())
 }
 
 /// With the variants `a` and `b`. `settings` are lines of TOML.

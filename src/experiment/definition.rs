@@ -121,7 +121,7 @@ impl Experiment {
                 return refuse(&format!("variant \"{id}\" is retired and cannot return"), new_id);
             }
             if !variant.retired
-                && variant.payload != known.payload
+                && !known.has_payload(variant.payload.as_deref())
                 && exposed.contains(&known.number)
             {
                 return refuse(

@@ -97,6 +97,12 @@ impl Variant {
         self.added.is_none_or(|added| added <= time) && self.retired.is_none_or(|end| time < end)
     }
 
+    /// 10 and 10.0 are the same payload to a visitor.
+    pub fn has_payload(&self, payload: Option<&Value>) -> bool {
+        let (own, number) = (self.payload.as_deref(), payload.and_then(Value::as_f64));
+        own == payload || (number.is_some() && number == own.and_then(Value::as_f64))
+    }
+
     pub fn draft(&self) -> VariantDraft {
         VariantDraft {
             id: self.id.clone(),

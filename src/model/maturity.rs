@@ -41,6 +41,12 @@ impl Maturity {
             (0..=DelayBucket::of(window, window).0).map(DelayBucket).collect();
         let elapsed = |period: &Period| -> Vec<f64> {
             let is_closed = period.closes(window) <= now;
+            // Visitors seem to come from the future after the clock has been set back.
+            let stepped = if period.last_exposure > next_step {
+                period.last_exposure + (next_step - now)
+            } else {
+                stepped
+            };
             let share = |&bucket| {
                 if is_closed { 1.0 } else { share_elapsed(period, bucket, window, stepped) }
             };

@@ -105,10 +105,11 @@ fn losses(analysis: &Analysis<'_>, traffic: &[Traffic]) -> Vec<Loss> {
     by_period
 }
 
-/// The central 95% interval of the regret, from posterior draws with a fixed seed.
+/// A 95% interval of the regret, from posterior draws with a fixed seed.
 ///
 /// No two variants are exactly equal in a draw, though they may be in truth. The low end allows
-/// for that by measuring against the leader.
+/// for that by measuring against the leader. The low end then seldom misses, so the high end is a
+/// one-sided 95% bound.
 fn interval(analysis: &Analysis<'_>, traffic: &[Traffic]) -> (f64, f64) {
     let (direction, rng) =
         (analysis.experiment.settings.goal.direction(), &mut SmallRng::seed_from_u64(0));
@@ -137,7 +138,7 @@ fn interval(analysis: &Analysis<'_>, traffic: &[Traffic]) -> (f64, f64) {
     }
     lows.sort_by(f64::total_cmp);
     highs.sort_by(f64::total_cmp);
-    (lows[count / 40], highs[count - 1 - count / 40])
+    (lows[count / 40], highs[count - 1 - count / 20])
 }
 
 fn lai_robbins_rate(analysis: &Analysis<'_>) -> Option<f64> {

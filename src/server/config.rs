@@ -21,9 +21,12 @@ pub struct Config {
     /// Where data and generated keys are kept
     #[command(flatten)]
     pub data: DataDir,
-    /// Keeps the data in Valkey or Redis, shared with other nodes: redis://... or rediss://...
+    /// Keeps the data in Valkey or Redis, shared with other nodes: redis://..., rediss://... or redis+sentinel://...
     #[arg(long, env = "BANDITD_STORE", value_name = "URL", hide_env_values = true)]
     pub store: Option<String>,
+    /// Lets a primary that has had a replica acknowledge writes without one, which a failover can lose
+    #[arg(long, env = "BANDITD_REPLICA_OPTIONAL", requires = "store")]
+    pub replica_optional: bool,
     /// Serves TLS with this PEM certificate chain
     #[arg(long, env = "BANDITD_TLS_CERT", value_name = "FILE", requires = "tls_key")]
     pub tls_cert: Option<PathBuf>,
@@ -33,13 +36,13 @@ pub struct Config {
     /// Lets only pages of these origins use the browser key, such as https://shop.example [default: any]
     #[arg(long, env = "BANDITD_ALLOW_ORIGIN", value_name = "ORIGIN", value_delimiter = ',', value_parser = origin)]
     pub allow_origin: Vec<HeaderValue>,
-    /// The header in which your proxy gives the visitor's address, such as X-Forwarded-For
+    /// The header in which your proxy gives the visitor's address, such as X-Real-IP [default: X-Forwarded-For, from private addresses only]
     #[arg(long, env = "BANDITD_CLIENT_IP_HEADER", value_name = "NAME")]
     pub client_ip_header: Option<HeaderName>,
     /// The choices, exposures and rewards a second that one address may send with the browser key
     #[arg(long, env = "BANDITD_BROWSER_RATE", value_name = "N", default_value = "100")]
     pub browser_rate: NonZeroU32,
-    /// The connections that each port holds open; further ones wait
+    /// The connections that each port holds open; a further one replaces an idle one without a secret key
     #[arg(long, env = "BANDITD_MAX_CONNECTIONS", value_name = "N", default_value = "10000")]
     pub max_connections: NonZeroU32,
     /// The calls that one HTTP/2 connection may have in progress

@@ -1,101 +1,94 @@
 //! Accepting connections, and serving each until it is idle or the server drains.
 
 use std::net::IpAddr;
-use std::path::Path;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::Context;
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
+use rustix::io::Errno;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
-use tokio_rustls::TlsAcceptor;
-use tokio_rustls::rustls::ServerConfig;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+
 use tokio_util::task::TaskTracker;
 
 use super::Config;
-use super::routes::Routes;
+use super::connections::{Connections, Place};
+use super::gate::Gate;
+use super::tls::Tls;
 use super::workers::Workers;
 use crate::api::Audience;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// Any stranger can make each of their connections hold this much.
+const HEADER_BYTES: usize = 16 << 10;
 
 pub struct Port {
-    routes: Arc<Routes>,
+    gate: Arc<Gate>,
     audiences: &'static [Audience],
     http: auto::Builder<TokioExecutor>,
-    tls: Option<TlsAcceptor>,
+    tls: Option<Tls>,
     idle_timeout: Duration,
-    room: Arc<Semaphore>,
-}
-
-fn tls(certificate: &Path, key: &Path) -> anyhow::Result<TlsAcceptor> {
-    let chain = CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect);
-    let chain =
-        chain.with_context(|| format!("cannot read the certificate {}", certificate.display()))?;
-    let key = PrivateKeyDer::from_pem_file(key)
-        .with_context(|| format!("cannot read the key {}", key.display()))?;
-    #[allow(
-        deprecated,
-        reason = "the other provider adds post-quantum key exchange, and minutes to a build"
-    )]
-    let provider = Arc::new(tokio_rustls::rustls::crypto::ring::default_provider());
-    let builder =
-        ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-    let config = builder.with_no_client_auth().with_single_cert(chain, key);
-    let mut config = config.context("--tls-cert and --tls-key are no usable pair")?;
-    config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
-    Ok(Arc::new(config).into())
+    connections: Arc<Connections>,
 }
 
 impl Port {
     pub fn new(
         config: &Config,
-        routes: Arc<Routes>,
+        gate: Arc<Gate>,
+        tls: Option<Tls>,
         audiences: &'static [Audience],
-    ) -> anyhow::Result<Self> {
+    ) -> Self {
         let (mut http, idle_timeout) =
             (auto::Builder::new(TokioExecutor::new()), *config.idle_timeout);
         http.http1()
             .timer(TokioTimer::new())
             .header_read_timeout(idle_timeout)
-            .max_buf_size(64 << 10);
+            .max_buf_size(HEADER_BYTES);
         http.http2()
             .timer(TokioTimer::new())
             .auto_date_header(false)
+            .initial_stream_window_size(256 << 10)
+            .max_send_buf_size(128 << 10)
             .max_concurrent_streams(config.max_streams.get())
             .keep_alive_interval(Duration::from_secs(60));
-        let files = config.tls_cert.as_deref().zip(config.tls_key.as_deref());
-        let tls = files.map(|(certificate, key)| tls(certificate, key)).transpose()?;
-        let room = Arc::new(Semaphore::new(config.max_connections.get() as usize));
-        Ok(Self { routes, audiences, http, tls, idle_timeout, room })
+        let connections = Connections::new(config.max_connections.get() as usize);
+        Self { gate, audiences, http, tls, idle_timeout, connections }
     }
 
     pub async fn accept(
         self: Arc<Self>,
         listener: TcpListener,
         workers: Arc<Workers>,
-        connections: TaskTracker,
+        tasks: TaskTracker,
     ) {
-        while let Ok(place) = self.room.clone().acquire_owned().await {
+        loop {
             // A socket belongs to the runtime that polls it, so it travels in its plain form.
             match listener.accept().await.and_then(|(stream, peer)| Ok((stream.into_std()?, peer)))
             {
                 Ok((stream, peer)) => {
-                    let port = self.clone();
+                    let (port, place) = (self.clone(), self.connections.admit(peer.ip()).await);
                     let serve = async move {
-                        if let Err(error) = port.open(stream, peer.ip()).await {
+                        let served = place.evicted().run_until_cancelled(port.open(
+                            stream,
+                            peer.ip(),
+                            &place,
+                        ));
+                        if let Some(Err(error)) = served.await {
                             tracing::debug!("the connection from {peer} failed: {error}");
                         }
-                        drop(place);
                     };
-                    connections.spawn_on(serve, workers.next());
+                    tasks.spawn_on(serve, workers.next());
+                }
+                // The system's limit on open files can be lower than ours.
+                Err(error)
+                    if Errno::from_io_error(&error) == Some(Errno::MFILE)
+                        && self.connections.evict() =>
+                {
+                    tokio::time::sleep(Duration::from_millis(1)).await;
                 }
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
@@ -105,27 +98,39 @@ impl Port {
         }
     }
 
-    async fn open(&self, stream: std::net::TcpStream, peer: IpAddr) -> Result<(), tower::BoxError> {
+    async fn open(
+        &self,
+        stream: std::net::TcpStream,
+        peer: IpAddr,
+        place: &Place,
+    ) -> Result<(), tower::BoxError> {
         // With Nagle's algorithm an answer can wait 40 ms for an acknowledgement.
         stream.set_nodelay(true)?;
         let stream = TcpStream::from_std(stream)?;
         match &self.tls {
             Some(tls) => {
-                let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await??;
-                self.serve(stream, peer).await
+                let stream = tokio::time::timeout(
+                    HANDSHAKE_TIMEOUT,
+                    Box::pin(tls.acceptor().accept(stream)),
+                )
+                .await??;
+                // Boxed, so that a connection without TLS does not carry its state.
+                Box::pin(self.serve(stream, peer, place)).await
             }
-            None => self.serve(stream, peer).await,
+            None => self.serve(stream, peer, place).await,
         }
     }
 
-    async fn serve<S>(&self, stream: S, peer: IpAddr) -> Result<(), tower::BoxError>
+    async fn serve<S>(&self, stream: S, peer: IpAddr, place: &Place) -> Result<(), tower::BoxError>
     where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
         let (is_used, audiences) = (AtomicBool::new(false), self.audiences);
         let service = hyper::service::service_fn(|request: http::Request<Incoming>| {
             is_used.store(true, Relaxed);
-            self.routes.clone().answer(request.map(tonic::body::Body::new), peer, audiences)
+            let request = request.map(tonic::body::Body::new);
+            place.note_request(|| self.gate.has_secret_key(&request));
+            self.gate.answer(request, peer, audiences)
         });
         let mut connection =
             std::pin::pin!(self.http.serve_connection(TokioIo::new(stream), service));
@@ -137,7 +142,7 @@ impl Port {
         };
         tokio::select! {
             served = &mut connection => return served,
-            _ = self.routes.draining.run_until_cancelled(idleness) => {}
+            _ = self.gate.draining.run_until_cancelled(idleness) => {}
         }
         connection.as_mut().graceful_shutdown();
         connection.await

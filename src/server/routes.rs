@@ -7,27 +7,32 @@ use std::time::Duration;
 
 use http::header::{self, HeaderName, HeaderValue};
 use http::{Method, StatusCode};
+use http_body_util::Full;
 use tokio_util::sync::CancellationToken;
 use tonic::body::Body;
-use tonic::service::Routes as GrpcRoutes;
 use tower::{Layer, Service, ServiceExt, service_fn};
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
-use crate::api::{Api, Audience, Request, Response, Rpc, access, http_status, ofrep, respond};
+use crate::api::{
+    Api, Audience, Purpose, Request, Response, Rpc, StandardServices, access, http_status, ofrep,
+    respond,
+};
+use crate::base::{Error, Result};
+use crate::dashboard::Dashboard;
 
 const SDK: &str = include_str!("../../clients/js/banditd.js");
 const FLAGS: &str = "/ofrep/v1/evaluate/flags";
-/// For a form to arrive and its page to be made.
+const FORM_BYTES: usize = 256 << 10;
 const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
-const TEXT: &str = "text/plain; charset=utf-8";
+pub const TEXT: &str = "text/plain; charset=utf-8";
 
-type Answer = tonic::codegen::BoxFuture<Response, Infallible>;
+pub type Answer = tonic::codegen::BoxFuture<Response, Infallible>;
 
 pub struct Routes {
     pub api: Arc<Api>,
     pub rpc: Rpc,
-    /// Health and reflection.
-    pub standard: GrpcRoutes,
+    pub standard: StandardServices,
+    pub dashboard: Arc<Dashboard>,
     pub pages: axum::Router,
     pub cors: CorsLayer,
     pub draining: CancellationToken,
@@ -100,16 +105,11 @@ impl Routes {
                 ofrep::evaluate(&self.api, flag, request, peer).await
             }
             "/metrics" if for_operators => self.metrics(request, peer).await,
-            _ if path.starts_with("/grpc.health.") || path.starts_with("/grpc.reflection.") => {
-                let Ok(response) = self.standard.clone().oneshot(request).await;
-                response
+            _ if StandardServices::serves(&path) => {
+                self.standard.call(&self.api.admission, request, peer).await
             }
             _ if for_operators && !path.starts_with("/banditd.") => {
-                match tokio::time::timeout(PAGE_TIMEOUT, self.pages.clone().oneshot(request)).await
-                {
-                    Ok(Ok(response)) => response.map(Body::new),
-                    Err(_) => respond(StatusCode::REQUEST_TIMEOUT, TEXT, "That took too long.\n"),
-                }
+                self.page(request, peer).await.unwrap_or_else(plain_refusal)
             }
             _ => Rpc::not_found(&request),
         }
@@ -122,6 +122,16 @@ impl Routes {
         self.api.engine.unreadiness()
     }
 
+    async fn page(&self, mut request: Request, peer: IpAddr) -> Result<Response> {
+        let mut reservation = self.api.admission.reserve(Purpose::Page, &request, peer)?;
+        let form = reservation.read(&mut request, FORM_BYTES, |_| Ok(())).await?;
+        let page = self.pages.clone().oneshot(request.map(|_| Full::new(form)));
+        Ok(match tokio::time::timeout(PAGE_TIMEOUT, page).await {
+            Ok(Ok(response)) => response.map(Body::new),
+            Err(_) => respond(StatusCode::REQUEST_TIMEOUT, TEXT, "That took too long.\n"),
+        })
+    }
+
     async fn metrics(&self, request: Request, peer: IpAddr) -> Response {
         let scrape = async move {
             self.api.admission.identify(&request, peer, access::METRICS)?;
@@ -129,15 +139,21 @@ impl Routes {
         };
         match scrape.await {
             Ok(text) => respond(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", text),
-            Err(error) => respond(http_status(&error), TEXT, format!("{error}\n")),
+            Err(error) => plain_refusal(error),
         }
     }
 }
 
-fn sdk() -> Response {
+fn plain_refusal(error: Error) -> Response {
+    respond(http_status(&error), TEXT, format!("{error}\n"))
+}
+
+pub fn sdk() -> Response {
     let mut response = respond(StatusCode::OK, "text/javascript; charset=utf-8", SDK);
     let headers = response.headers_mut();
     headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, HeaderValue::from_static("*"));
-    headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("public, max-age=3600"));
+    // While the server is down, a cached copy still keeps conversions for later.
+    let caching = "public, max-age=3600, stale-while-revalidate=604800, stale-if-error=604800";
+    headers.insert(header::CACHE_CONTROL, HeaderValue::from_static(caching));
     response
 }

@@ -13,6 +13,9 @@ pub(super) const QUEUE_LIMIT: usize = 8_192;
 /// What a job waits for before it is acknowledged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Durability {
+    /// As `Written`, but a commit that is in doubt counts as made. It is for a choice: the visitor
+    /// must see the variant that the commit may yet count them for.
+    Sent,
     /// It survives the death of this process, and reaches the disk within a second.
     Written,
     /// It survives the loss of power, or of one machine of a replicated store.
@@ -41,6 +44,9 @@ pub trait Store: Send + Sync {
     /// The next entries of the log. An experiment's definition comes no later than its counts.
     async fn follow(&self, after: &Offsets) -> Result<LogBatch>;
 
+    /// All records and the log as they stand now, whatever is written later.
+    async fn snapshot(&self) -> Result<Box<dyn Snapshot>>;
+
     /// Returns once all that has been followed is as safe as a `Synced` job.
     async fn flush(&self) -> Result<()>;
 
@@ -54,6 +60,14 @@ pub trait Store: Send + Sync {
     fn is_shared(&self) -> bool;
 
     fn health(&self) -> Health;
+}
+
+/// A store as it stood at one instant. The methods are those of [`Store`].
+#[async_trait::async_trait]
+pub trait Snapshot: Send + Sync {
+    fn scan(&self, collections: &'static [Collection]) -> BoxStream<'static, Result<Records>>;
+
+    async fn follow(&self, after: &Offsets) -> Result<LogBatch>;
 }
 
 impl dyn Store {
@@ -72,7 +86,7 @@ impl dyn Store {
         T: Send + 'static,
         F: FnMut(&mut Transaction<'_>) -> Result<T> + Send + 'static,
     {
-        let (job, result) = job::from_closure(work);
+        let (job, result) = job::from_closure(work, durability == Durability::Sent);
         self.submit(job, durability);
         result
     }

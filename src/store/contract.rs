@@ -1,9 +1,9 @@
 //! What every store promises, run against each of them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::TryStreamExt;
-use futures_util::future::join_all;
+use futures_util::future::{join_all, try_join_all};
 use metrics::Histogram;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
@@ -39,7 +39,7 @@ macro_rules! contract {
             #[ignore = "needs valkey-server"]
             async fn $promise() {
                 let valkey = Valkey::start("");
-                super::$promise(&Redis::connect(&valkey.url(), Histogram::noop()).await.unwrap()).await;
+                super::$promise(&Redis::connect(&valkey.url(), false, Histogram::noop()).await.unwrap()).await;
             })*
         }
     };
@@ -51,6 +51,7 @@ contract!(
     transactions_on_one_record_take_turns,
     a_transaction_sees_its_own_writes_among_a_units_assignments,
     the_log_gives_each_event_once_and_tells_of_a_gap,
+    a_snapshot_sees_nothing_that_comes_after_it,
     a_full_queue_refuses_and_recovers,
 );
 
@@ -219,6 +220,39 @@ async fn the_log_gives_each_event_once_and_tells_of_a_gap(store: &(dyn Store + '
         assert!(store.follow(&behind).await.unwrap().gap);
     }
     assert_eq!(read_log(store, &mut offsets).await, 5);
+}
+
+async fn a_snapshot_sees_nothing_that_comes_after_it(store: &(dyn Store + 'static)) {
+    let write = |nonce: u64, value: Option<u64>| {
+        store.transact(Written, move |transaction| {
+            transaction.log(Shard::of(nonce), exposure(1));
+            match value {
+                Some(value) => transaction.put_bytes(state_key(nonce), value.encode()),
+                None => transaction.delete(state_key(nonce)),
+            }
+            Ok(())
+        })
+    };
+    try_join_all((0..60).map(|nonce| write(nonce, Some(nonce)))).await.unwrap();
+    let snapshot = store.snapshot().await.unwrap();
+    for round in 0..2 {
+        try_join_all((20..80).map(|nonce| write(nonce, (nonce % 2 == round).then_some(999))))
+            .await
+            .unwrap();
+    }
+    let records = snapshot.scan(&[Collection::AttributionStates]).try_concat().await.unwrap();
+    let expected: BTreeSet<_> = (0..60).map(|nonce| (state_key(nonce), nonce.encode())).collect();
+    assert_eq!(BTreeSet::from_iter(records), expected);
+    let events = snapshot
+        .follow(&Offsets::default())
+        .await
+        .unwrap()
+        .entries
+        .into_iter()
+        .flat_map(|entry| entry.events);
+    let exposures = events
+        .map(|event| if let Event::Counted(_, count) = event { count.tally.exposures } else { 0 });
+    assert_eq!(exposures.sum::<u64>(), 60);
 }
 
 async fn a_full_queue_refuses_and_recovers(store: &(dyn Store + 'static)) {

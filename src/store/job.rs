@@ -5,17 +5,27 @@ use tokio::sync::oneshot;
 use super::transaction::{Effects, Source, Transaction};
 use crate::base::{Error, Result};
 
+/// What came of a job's last attempt.
+#[derive(Clone, Debug)]
+pub enum Outcome {
+    Committed,
+    /// The store has been given it, and has not said that it is safe.
+    InDoubt(Error),
+    Failed(Error),
+}
+
 pub trait Job: Send {
     /// Runs the transaction, and returns what to commit. It may be called again if what it read
     /// has changed.
     fn attempt(&mut self, source: &mut dyn Source) -> Effects;
 
-    /// Called once, with whether the last attempt was committed.
-    fn finish(self: Box<Self>, committed: Result<()>);
+    /// Called once.
+    fn finish(self: Box<Self>, outcome: Outcome);
 }
 
 struct Closure<F, T> {
     work: F,
+    accepts_doubt: bool,
     result: Option<Result<T>>,
     reply: oneshot::Sender<Result<T>>,
 }
@@ -29,22 +39,30 @@ impl<F: FnMut(&mut Transaction<'_>) -> Result<T> + Send, T: Send> Job for Closur
         }
     }
 
-    fn finish(self: Box<Self>, committed: Result<()>) {
-        let Self { result, reply, .. } = *self;
+    fn finish(self: Box<Self>, outcome: Outcome) {
+        let Self { result, reply, accepts_doubt, .. } = *self;
+        let result = match outcome {
+            Outcome::InDoubt(error) if !accepts_doubt => Err(error),
+            Outcome::Failed(error) => Err(error),
+            _ => result.unwrap_or_else(|| Err(stopped())),
+        };
         // The caller may have hung up.
-        let _ = reply.send(committed.and_then(|()| result.unwrap_or_else(|| Err(stopped()))));
+        let _ = reply.send(result);
     }
 }
 
 /// A job, and its result once it has finished.
-pub fn from_closure<T, F>(work: F) -> (Box<dyn Job>, impl Future<Output = Result<T>> + Send)
+pub fn from_closure<T, F>(
+    work: F,
+    accepts_doubt: bool,
+) -> (Box<dyn Job>, impl Future<Output = Result<T>> + Send)
 where
     T: Send + 'static,
     F: FnMut(&mut Transaction<'_>) -> Result<T> + Send + 'static,
 {
     let (reply, result) = oneshot::channel();
     let result = async { result.await.unwrap_or_else(|_| Err(stopped())) };
-    (Box::new(Closure { work, result: None, reply }), result)
+    (Box::new(Closure { work, accepts_doubt, result: None, reply }), result)
 }
 
 pub fn stopped() -> Error {

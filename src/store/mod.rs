@@ -15,7 +15,7 @@ pub mod redis;
 pub mod schema;
 mod transaction;
 
-pub use backend::{Durability, Health, Store};
+pub use backend::{Durability, Health, Snapshot, Store};
 pub use log::{Event, LogBatch, LogEntry, Offsets};
 pub use priority::yield_to_requests;
 pub use schema::Records;

@@ -1,5 +1,6 @@
 use std::process::Command;
 
+use crate::harness::traffic::under_traffic;
 use crate::harness::valkey::Valkey;
 use crate::harness::*;
 
@@ -80,6 +81,53 @@ fn a_deployment_moves_to_valkey_and_back() {
     transfer(&nodes[1], &last);
     check(&last, &choice);
     check(&nodes[1], &choice);
+}
+
+/// Takes backups under traffic, restores each, and sends every visitor and reward again.
+fn backups_under_traffic_are_exact(site: &Site) {
+    site.create("e", &["a", "b"], json!({}));
+    site.crowd("early", 10_000, json!({}));
+    let files = ["first", "second"].map(|name| site.file(name, ""));
+    let rewards = under_traffic(&[Client::clone(site)], |progress| {
+        progress(300);
+        std::thread::scope(|scope| {
+            files
+                .each_ref()
+                .map(|file| scope.spawn(move || site.cli(&format!("backup {file}")).ok()))
+                .len()
+        });
+        progress(100);
+    });
+    let (by_unit, by_decision): (Vec<_>, Vec<_>) =
+        rewards.iter().cloned().partition(|reward| reward["unitId"].is_string());
+    for file in files {
+        let restored = Site::new();
+        restored.cli(&format!("restore {file}")).ok();
+        let (conversions, exposures) = restored.totals();
+        assert!(
+            (300..rewards.len() as u64).contains(&conversions)
+                && exposures - 10_000 - conversions <= 8
+        );
+        let new = restored
+            .batch("BatchChoose", by_unit.clone())
+            .iter()
+            .filter(|c| c["reason"] == "REASON_SAMPLED")
+            .count();
+        restored.batch("BatchReward", by_unit.iter().chain(&by_decision).cloned());
+        assert_eq!(restored.totals(), (rewards.len() as u64, exposures + new as u64));
+    }
+}
+
+#[test]
+fn a_backup_of_the_embedded_store_is_exact() {
+    backups_under_traffic_are_exact(&Site::new());
+}
+
+#[test]
+#[ignore = "needs valkey-server"]
+fn a_backup_of_valkey_is_exact() {
+    let valkey = Valkey::start("");
+    backups_under_traffic_are_exact(&Site::with(&format!("--store {}", valkey.url())));
 }
 
 #[test]

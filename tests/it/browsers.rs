@@ -124,9 +124,66 @@ fn each_address_has_an_allowance_that_batches_spend_by_item() {
         "resource_exhausted",
         "address",
     );
+}
 
-    let behind_nothing = open("--browser-rate 1");
-    (0..3).for_each(|_| drop(behind_nothing.key("browser").ok("BatchChoose", batch.clone())));
+#[test]
+fn behind_a_proxy_that_was_not_named_each_visitor_and_the_proxy_have_an_allowance() {
+    let batch = json!({ "requests": vec![json!({ "experimentId": "e" }); 1_000] });
+    let site = open("--browser-rate 20");
+    let from = |addresses: &str| site.key("browser").header("x-forwarded-for", addresses);
+    from("203.0.113.1").ok("BatchChoose", batch.clone());
+    from("198.51.100.9, 203.0.113.1, 10.0.0.7").refused(
+        "BatchChoose",
+        batch.clone(),
+        "resource_exhausted",
+        "this address",
+    );
+    from("203.0.113.2").ok("BatchChoose", batch.clone());
+
+    let site = open("--browser-rate 1");
+    site.key("browser").ok("BatchChoose", batch.clone());
+    for forged in ["", "203.0.113.3"] {
+        let browser = site.key("browser").header("x-forwarded-for", forged);
+        browser.refused("BatchChoose", batch.clone(), "resource_exhausted", "this proxy");
+    }
+}
+
+#[test]
+fn a_reward_counts_its_pending_exposures_first_and_can_skip_an_experiment() {
+    let site = open("");
+    site.create("forced", &["a"], json!({ "goal": { "event": "buy" } }));
+    site.ok("Choose", json!({ "experimentId": "forced", "unitId": "u" }));
+    let deferred = site.on_e("Choose", json!({ "unitId": "u", "deferExposure": true }));
+    let pending = json!(["forged", deferred["decisionId"]]);
+    site.ok("Reward", json!({ "unitId": "u", "event": "buy", "pendingExposures": pending, "skipExperimentIds": ["forced"] }));
+    assert_eq!([site.totals(), site.totals_of("forced")], [(1, 1), (0, 1)]);
+}
+
+#[test]
+fn a_flag_keeps_the_type_of_its_number() {
+    let site = Site::new();
+    for (id, payloads) in
+        [("whole", json!([10, 20])), ("float", json!([10.0, 20.0])), ("mixed", json!([10, 12.5]))]
+    {
+        let variants =
+            json!([{ "id": "a", "payload": payloads[0] }, { "id": "b", "payload": payloads[1] }]);
+        site.create(id, &[], json!({ "variants": variants }));
+    }
+    site.cli("create typed a=10.0").ok();
+    let value = |flag| {
+        let context = r#"{"context":{"candidates":["a"]}}"#;
+        site.post(&format!("/ofrep/v1/evaluate/flags/{flag}"), context).json()["value"].to_string()
+    };
+    assert_eq!(["whole", "float", "mixed", "typed"].map(value), ["10", "10.0", "10.0", "10.0"]);
+    let file = site.file(
+        "whole.toml",
+        "experiment = { id = 'whole' }\nvariants = [{ id = 'a', payload = 10.0 }]",
+    );
+    site.cli(&format!("apply {file}")).ok();
+    assert_eq!(value("whole"), "10.0");
+    assert!(
+        site.get("/metrics").text().contains("_count{method=\"EvaluateFlag\",code=\"ok\"} 5\n")
+    );
 }
 
 #[test]
@@ -180,6 +237,8 @@ fn bulk_evaluation_counts_nothing_and_shows_browsers_only_what_is_theirs() {
     let again =
         site.key("browser").header("if-none-match", first.headers["etag"].to_str().unwrap());
     assert_eq!([bulk(again.clone(), "u").status, bulk(again, "other").status], [304, 200]);
+    let weak = format!("\"stale\", W/{}", first.headers["etag"].to_str().unwrap());
+    assert_eq!(bulk(site.key("browser").header("if-none-match", &weak), "u").status, 304);
     assert_eq!([site.totals(), site.totals_of("secret")], [(0, 0); 2]);
 }
 
@@ -206,4 +265,26 @@ fn a_sign_in_link_works_once_and_a_form_needs_its_session() {
     assert_eq!(admin.post(&Client::path("ListExperiments"), "{}").status, 401);
     site.clock.advance(8 * DAY);
     assert_eq!(admin.get("/").status, 401);
+}
+
+#[test]
+fn a_copy_of_a_cookie_is_of_no_use_after_a_sign_out_even_across_a_restart() {
+    let mut site = open("");
+    let browser = |site: &Site, cookie: &str| {
+        site.key("")
+            .header("content-type", "application/x-www-form-urlencoded")
+            .header("cookie", cookie)
+    };
+    let [leaving, staying] = [(); 2].map(|()| {
+        let reply = browser(&site, "").post("/sign-in", "key=admin");
+        reply.headers["set-cookie"].to_str().unwrap().split(';').next().unwrap().to_owned()
+    });
+    let page = browser(&site, &leaving).get("/").text();
+    let token = &page.split_once("name=\"token\" value=\"").unwrap().1[..64];
+    assert_eq!(browser(&site, &leaving).post("/sign-out", format!("token={token}")).status, 303);
+    site.restart();
+    assert_eq!(
+        [leaving, staying].map(|cookie| browser(&site, &cookie).get("/").status),
+        [401, 200]
+    );
 }

@@ -5,8 +5,9 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 
+use crate::harness::traffic::{StopOnDrop, persist};
 use crate::harness::valkey::{Valkey, eventually, free_port};
 use crate::harness::*;
 
@@ -50,7 +51,7 @@ fn cluster(commits: &Arc<AtomicUsize>) -> Vec<Valkey> {
         let (public, bus) = (free_port(), free_port());
         let server = Valkey::start(&format!(
             "--cluster-enabled yes --cluster-node-timeout 3000 --cluster-port {bus} --cluster-announce-port {public} \
-             --cluster-announce-ip 127.0.0.1 --repl-diskless-sync-delay 0 --appendfsync everysec"
+             --cluster-announce-ip 127.0.0.1  --appendfsync everysec"
         ));
         proxy(public, server.port, commits.clone());
         (server, format!("CLUSTER MEET 127.0.0.1 {public} {bus}"))
@@ -80,18 +81,6 @@ fn cluster(commits: &Arc<AtomicUsize>) -> Vec<Valkey> {
         .then_some(())
     });
     servers
-}
-
-/// Tries one node after another, as a client behind a balancer would, until the call is acknowledged.
-fn persist(clients: &[Client], turn: &mut usize, method: &str, request: Value) -> Value {
-    eventually("some node answers", || {
-        *turn += 1;
-        match clients[*turn % clients.len()].call(method, request.clone()) {
-            Ok(answer) => Some(answer).filter(|answer| answer["reason"] != "REASON_DEGRADED"),
-            Err(refusal) if ["unavailable", "unreachable"].contains(&&*refusal.code) => None,
-            Err(refusal) => panic!("{refusal:?}"),
-        }
-    })
 }
 
 #[test]
@@ -125,7 +114,7 @@ fn nothing_is_lost_or_counted_twice_through_kills_a_failover_and_dropped_replies
     };
     let choices: Vec<(Value, Value)> = std::thread::scope(|scope| {
         let workers: Vec<_> = (0..8).map(|worker| scope.spawn(move || work(worker))).collect();
-        let _stop = Finally(|| stop.store(true, SeqCst));
+        let _stop = StopOnDrop(&stop);
         for victim in [0, 1, 2] {
             progress();
             drop(nodes.remove(victim));
@@ -133,8 +122,7 @@ fn nothing_is_lost_or_counted_twice_through_kills_a_failover_and_dropped_replies
             nodes.insert(victim, Process::serve(directory.path(), &flags[victim]));
         }
         // Server 1 holds the catalog too. One of its replicas misses the writes before it dies.
-        let lagging = Pid::from_child(&servers[4].process);
-        kill_process(lagging, Signal::STOP).unwrap();
+        servers[4].signal(Signal::STOP);
         servers[1].ask::<()>("CLIENT KILL TYPE replica").unwrap();
         eventually("the other replica is back", || {
             servers[1]
@@ -144,7 +132,7 @@ fn nothing_is_lost_or_counted_twice_through_kills_a_failover_and_dropped_replies
         });
         progress();
         servers[1].kill();
-        kill_process(lagging, Signal::CONT).unwrap();
+        servers[4].signal(Signal::CONT);
         progress();
         stop.store(true, SeqCst);
         workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
@@ -166,12 +154,4 @@ fn nothing_is_lost_or_counted_twice_through_kills_a_failover_and_dropped_replies
     assert!(commits.load(SeqCst) > 1_000, "the proxies saw too few commits to drop many replies");
     let keys = [0, 7, 2].map(|primary| servers[primary].ask::<usize>("DBSIZE").unwrap());
     assert!(keys.iter().all(|&keys| keys > choices.len() / 3), "the keys are spread as {keys:?}");
-}
-
-struct Finally<F: FnMut()>(F);
-
-impl<F: FnMut()> Drop for Finally<F> {
-    fn drop(&mut self) {
-        self.0();
-    }
 }

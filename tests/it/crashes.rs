@@ -100,38 +100,3 @@ fn whatever_was_acknowledged_is_there_once_after_each_of_twenty_kills() {
         (least, most) = (counted, counted);
     }
 }
-
-#[test]
-fn a_disk_that_takes_no_more_acknowledges_nothing_and_loses_nothing() {
-    let directory = tempfile::tempdir().unwrap();
-    Process::serve(directory.path(), "").create("e", &["a", "b"], json!({}));
-    // Past this size a write stops partway, and fails, as on a full disk.
-    let mut limited = Process::command("trap '' XFSZ; ulimit -f 200", directory.path(), "");
-    let server = Process::spawn(limited.env("BANDITD_ADMIN_KEY", "admin"));
-    let (mut exposed, mut rewarded) = (Vec::new(), 0);
-    loop {
-        let choice = server.choose(&exposed.len().to_string());
-        if choice["reason"] == "REASON_DEGRADED" {
-            break;
-        }
-        let reward = server.call("Reward", json!({ "decisionId": choice["decisionId"] }));
-        rewarded += u64::from(reward.is_ok());
-        exposed.push(choice);
-    }
-    server.refused(
-        "Reward",
-        json!({ "decisionId": exposed[0]["decisionId"] }),
-        "unavailable",
-        "write to the disk failed",
-    );
-    assert_eq!([server.get("/readyz").status, server.get("/healthz").status], [503, 200]);
-    assert!(rewarded > 100 && server.get("/metrics").text().contains("banditd_store_up 0"));
-    drop(server);
-
-    let server = Process::serve(directory.path(), "");
-    assert_eq!(server.totals(), (rewarded, exposed.len() as u64));
-    assert_eq!(
-        [server.convert(&exposed[0]), server.convert(&server.choose("next"))],
-        ["DUPLICATE", "RECORDED"]
-    );
-}

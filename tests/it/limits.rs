@@ -1,5 +1,3 @@
-use std::io::Write;
-
 use banditd::proto::{self, decision_service_client::DecisionServiceClient};
 use tonic::codec::CompressionEncoding;
 
@@ -59,6 +57,11 @@ fn a_bad_choice_is_refused_by_name_and_nothing_is_counted() {
         (json!({ "forceVariantId": "z" }), "force_variant_id"),
         (json!({ "experimentId": "" }), "experiment_id"),
         (json!({ "unitId": 5 }), "unitId"),
+        (
+            json!({ "candidates": vec!["a"; 2_001] }),
+            "candidates: has 2001 items; the limit is 2000",
+        ),
+        (json!({ "candidates": vec!["a"; 1_000_000] }), "limit is 250000"),
     ] {
         site.refused(
             "Choose",
@@ -79,6 +82,22 @@ fn a_bad_choice_is_refused_by_name_and_nothing_is_counted() {
 }
 
 #[test]
+fn a_malformed_item_of_a_batch_fails_only_itself() {
+    let site = Site::running(json!({}));
+    let good = |unit| json!({ "experimentId": "e", "unitId": unit });
+    for (method, answer) in [("BatchChoose", "choice"), ("BatchReward", "reward")] {
+        let requests =
+            [json!({ "unitId": 5 }), good("u"), json!(null), json!({ "colour": "red" }), good("v")];
+        let results = &site.ok(method, json!({ "requests": requests }))["results"];
+        assert!([1, 4].iter().all(|&i| results[i][answer].is_object()), "{results}");
+        for (index, cause) in [(0, "unitId"), (2, "null"), (3, "colour")] {
+            assert!(text(&results[index]["error"]["message"]).contains(cause), "{results}");
+        }
+    }
+    assert_eq!(site.totals(), (2, 2));
+}
+
+#[test]
 fn a_visitor_can_link_only_so_many_ids() {
     let (site, link) =
         (Site::new(), |n: u32| json!({ "unitId": "shared", "aliasId": n.to_string() }));
@@ -89,12 +108,9 @@ fn a_visitor_can_link_only_so_many_ids() {
 #[test]
 fn a_request_past_four_mebibytes_is_refused_packed_or_not() {
     let (site, huge) = (Site::running(json!({})), "x".repeat(5 << 20));
-    let gzipped = |body: Value| {
-        let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-        packer.write_all(body.to_string().as_bytes()).unwrap();
-        site.header("content-encoding", "gzip")
-            .post(&Client::path("Choose"), packer.finish().unwrap())
-    };
+    let packed = site.header("content-encoding", "gzip");
+    let gzipped =
+        |body: Value| packed.post(&Client::path("Choose"), gzip(body.to_string().as_bytes()));
     assert_eq!(gzipped(json!({ "experimentId": "e" })).status, 200);
     assert_eq!(gzipped(json!({ "unitId": huge })).json()["code"], "resource_exhausted");
 

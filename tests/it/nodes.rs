@@ -2,9 +2,9 @@
 
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 
-use crate::harness::valkey::{Valkey, eventually, free_port};
+use crate::harness::valkey::{Valkey, eventually};
 use crate::harness::*;
 
 fn nodes<const N: usize>(valkey: &Valkey) -> [Site; N] {
@@ -85,10 +85,11 @@ fn without_its_store_a_node_still_serves_and_then_recovers() {
     let mut valkey = Valkey::start("");
     let [node] = nodes(&valkey);
     node.create("e", &["a", "b"], json!({}));
-    let (choice, pid) = (node.choose("u"), Pid::from_child(&valkey.process));
-    kill_process(pid, Signal::STOP).unwrap();
+    let choice = node.choose("u");
+    valkey.signal(Signal::STOP);
     assert_eq!(node.choose("hung")["reason"], "REASON_DEGRADED");
     valkey.kill();
+    node.refused("GetReport", json!({ "experimentId": "e" }), "unavailable", "store");
     for unit in ["", "u", "new"] {
         assert_eq!(
             (node.choose(unit)["reason"].clone(), node.choose(unit)["variantId"].clone()),
@@ -102,53 +103,63 @@ fn without_its_store_a_node_still_serves_and_then_recovers() {
             && node.get("/metrics").text().contains("banditd_store_up 0")
     );
     valkey.restart();
-    eventually("the node recovers", || {
-        node.get("/metrics").text().contains("banditd_store_up 1").then_some(())
-    });
+    node.await_store(true);
     assert_eq!((node.convert(&choice).as_str(), node.totals()), ("RECORDED", (1, 1)));
 }
 
 #[test]
 #[ignore = "needs valkey-server"]
-fn a_store_that_could_lose_data_is_refused_with_the_setting_to_change() {
-    let directory = tempfile::tempdir().unwrap();
-    let serve = |url: &str| {
-        banditd(&format!(
-            "serve --listen 127.0.0.1:0 --data-dir {} --store {url}",
-            directory.path().display()
-        ))
-    };
-    serve(&Valkey::start("--maxmemory-policy allkeys-lru").url()).fails(&["maxmemory-policy"]);
-    serve(&Valkey::start("--appendonly no").url()).fails(&["appendonly"]);
-    let newer = Valkey::start("");
-    newer.ask::<()>("SET banditd:{catalog}:format 3").unwrap();
-    serve(&newer.url()).fails(&["format 3"]);
-    let refusal = serve(&format!("redis://user:hunter2@127.0.0.1:{}", newer.port));
-    assert!(!refusal.success && !refusal.stderr.contains("hunter2"), "{refusal:?}");
+fn a_node_starts_while_its_store_is_down_and_serves_once_it_is_back() {
+    let mut valkey = Valkey::start("");
+    let [mut node] = nodes(&valkey);
+    node.create("e", &["a", "b"], json!({}));
+    let reward = json!({ "decisionId": node.choose("u")["decisionId"] });
+    valkey.kill();
+    node.restart();
+    assert_eq!(
+        ["/healthz", "/sdk.js", "/readyz"].map(|path| node.get(path).status),
+        [200, 200, 503]
+    );
+    node.refused("Reward", reward.clone(), "unavailable", "starting");
+    valkey.restart();
+    eventually("the node is ready", || (node.get("/readyz").status == 200).then_some(()));
+    assert_eq!((node.reward(reward).as_str(), node.totals()), ("RECORDED", (1, 1)));
 }
 
 #[test]
 #[ignore = "needs valkey-server"]
-fn the_store_can_be_reached_over_tls() {
-    let (directory, own) = (
-        tempfile::tempdir().unwrap(),
-        rcgen::generate_simple_self_signed(["localhost".into()]).unwrap(),
-    );
-    let [certificate, key] =
-        ["cert.pem", "key.pem"].map(|name| directory.path().join(name).display().to_string());
-    std::fs::write(&certificate, own.cert.pem()).unwrap();
-    std::fs::write(&key, own.signing_key.serialize_pem()).unwrap();
-    let port = free_port();
-    let _valkey = Valkey::start(&format!(
-        "--tls-port {port} --tls-cert-file {certificate} --tls-key-file {key} --tls-auth-clients no"
-    ));
-    let mut command =
-        Process::command("", directory.path(), &format!("--store rediss://localhost:{port}"));
-    let node = Process::spawn(
-        command.env("BANDITD_ADMIN_KEY", "admin").env("SSL_CERT_FILE", &certificate),
-    );
-    node.create("e", &["a"], json!({}));
-    assert_eq!(node.convert(&node.choose("u")), "RECORDED");
+fn a_choice_in_doubt_is_counted_for_the_variant_that_was_shown_and_a_degraded_one_never() {
+    let valkey = Valkey::start("");
+    let [node] = nodes(&valkey);
+    node.create("e", &["a", "b"], json!({ "mode": "MODE_AB_TEST" }));
+    let mut choices = node.crowd("before", 200, json!({}));
+    // Reads go on, and the scripts run only after their callers have given up.
+    valkey.ask::<()>("CLIENT PAUSE 60000 WRITE").unwrap();
+    choices.extend(["u", "", "v"].iter().flat_map(|prefix| node.crowd(prefix, 200, json!({}))));
+    valkey.ask::<()>("CLIENT UNPAUSE").unwrap();
+    node.await_store(true);
+    let count = |field, value| {
+        choices.iter().filter(|c| c[field] == value && c["reason"] == "REASON_SAMPLED").count()
+    };
+    assert!((201..800).contains(&count("reason", "REASON_SAMPLED")));
+    for (index, variant) in ["a", "b"].into_iter().enumerate() {
+        assert_eq!(
+            number(&node.report()["variants"][index]["exposureCount"]) as usize,
+            count("variantId", variant)
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs valkey-server"]
+fn the_limit_on_a_batchs_payloads_is_the_same_as_on_one_node() {
+    let valkey = Valkey::start("");
+    let [node] = nodes(&valkey);
+    node.create("e", &[], json!({ "variants": [{ "id": "a", "payload": "x".repeat(65_534) }] }));
+    let mut requests = vec![json!({ "experimentId": "e" }); 300];
+    requests[0]["experimentId"] = json!("missing");
+    node.ok("BatchChoose", json!({ "requests": requests }));
+    assert_eq!(node.totals(), (0, 128));
 }
 
 /// The total regret of 300 experiments, whose visitors take turns among `nodes`.

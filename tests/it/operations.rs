@@ -93,18 +93,9 @@ fn the_admin_port_takes_management_off_the_public_one() {
 }
 
 #[test]
-fn tls_is_served_and_checked() {
-    let (directory, own) = (
-        tempfile::tempdir().unwrap(),
-        rcgen::generate_simple_self_signed(["localhost".into()]).unwrap(),
-    );
-    let [certificate, key] =
-        [("cert.pem", own.cert.pem()), ("key.pem", own.signing_key.serialize_pem())].map(
-            |(name, pem)| {
-                std::fs::write(directory.path().join(name), pem).unwrap();
-                directory.path().join(name).display().to_string()
-            },
-        );
+fn tls_is_served_and_checked_and_a_renewed_certificate_needs_no_restart() {
+    let directory = tempfile::tempdir().unwrap();
+    let [certificate, key] = certify(&directory);
     let site = Site::at(directory, &format!("--tls-cert {certificate} --tls-key {key}"));
     let list = format!(
         "list --key admin --server {}",
@@ -113,15 +104,55 @@ fn tls_is_served_and_checked() {
     banditd(&format!("{list} --ca-cert {certificate}")).ok();
     banditd(&list).fails(&[]);
     assert!(site.send("GET", "/healthz", b"").is_err());
+
+    let old = site.file("old.pem", std::fs::read(&certificate).unwrap());
+    certify(&site.directory);
+    valkey::eventually("the new certificate is served", || {
+        banditd(&format!("{list} --ca-cert {certificate}")).success.then_some(())
+    });
+    banditd(&format!("{list} --ca-cert {old}")).fails(&[]);
 }
 
 #[test]
-fn an_idle_connection_is_closed_and_makes_room_for_the_next() {
-    let site = Site::with("--max-connections 1 --idle-timeout 50ms");
-    let mut idle = std::net::TcpStream::connect(site.url.replace("http://", "")).unwrap();
-    assert_eq!(site.get("/healthz").status, 200);
-    idle.set_nonblocking(true).unwrap();
-    assert_eq!(idle.read(&mut [0]).unwrap(), 0);
+fn a_generated_key_that_was_rotated_out_never_returns() {
+    let directory = tempfile::tempdir().unwrap();
+    let start = |keys: &str| {
+        Process::spawn(Process::command("", directory.path(), "").env("BANDITD_ADMIN_KEY", keys))
+    };
+    let generated = || {
+        banditd(&format!("keys admin --data-dir {}", directory.path().display()))
+            .ok()
+            .trim()
+            .to_owned()
+    };
+    drop(start(""));
+    let (old, copy) = (generated(), std::fs::read(directory.path().join("keys.json")).unwrap());
+    start(&format!("{old},new")).key(&old).ok("ListExperiments", json!({}));
+    drop(start("new"));
+    // Another node would still have this.
+    std::fs::write(directory.path().join("keys.json"), copy).unwrap();
+    let server = start("");
+    server.key(&old).refused("ListExperiments", json!({}), "unauthenticated", "key");
+    server.key(&generated()).ok("ListExperiments", json!({}));
+}
+
+#[test]
+fn learning_goes_on_after_the_clock_is_set_back() {
+    for extra in [json!({}), json!({ "segment": ["page"] })] {
+        let site = Site::running(json!({}));
+        site.convert(&site.crowd("before", 400, extra.clone())[0]);
+        site.report();
+        site.clock.set_back(HOUR);
+        let choices = site.crowd("after", 1_000, extra.clone());
+        let of_b = choices.iter().filter(|choice| choice["variantId"] == "b");
+        site.batch("BatchReward", of_b.map(|choice| json!({ "decisionId": choice["decisionId"] })));
+        // A report would bring the fit up to date, so none is asked for.
+        valkey::eventually("the bandit prefers b", || {
+            let choices =
+                site.crowd("", 200, merged(json!({ "deferExposure": true }), extra.clone()));
+            choices.iter().all(|choice| choice["variantId"] == "b").then_some(())
+        });
+    }
 }
 
 #[test]

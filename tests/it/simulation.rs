@@ -131,7 +131,7 @@ fn small_pages_learn_from_each_other() {
 
 #[test]
 fn a_verdict_that_is_watched_all_the_time_loses_about_its_threshold() {
-    let stops = play("stopping", 100, |text| text).banditd.stops.unwrap();
+    let stops = play("stopping", 400, |text| text).banditd.stops.unwrap();
     assert!(stops.share > 0.9 && stops.relative_loss <= 1.3 * 0.005, "{stops:?}");
 }
 

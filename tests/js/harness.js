@@ -2,7 +2,7 @@
 
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, rmSync } from "node:fs";
+import { mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { createServer } from "node:http";
 import { tmpdir } from "node:os";
 import { createInterface } from "node:readline";
@@ -11,6 +11,7 @@ import { chromium } from "playwright-core";
 
 // The headless browser's own name is on the list of crawlers.
 export const PERSON = "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/140.0 Safari/537.36";
+const CHROMIUM = process.env.CHROMIUM ?? "/usr/bin/chromium";
 export const OPEN = { browserAccess: "BROWSER_ACCESS_CHOOSE_AND_REWARD", goal: { event: "buy" } };
 
 /** Each role's key is the role's name. */
@@ -27,7 +28,7 @@ export async function startServer(t) {
   const { url } = JSON.parse(line);
 
   async function call(method, body) {
-    const service = /Choose|Reward/.test(method) ? "Decision" : "Experiment";
+    const service = /Choose|Reward|Link/.test(method) ? "Decision" : "Experiment";
     const options = { method: "POST", headers: { authorization: "Bearer admin" }, body: JSON.stringify(body) };
     const response = await fetch(`${url}/banditd.v1.${service}Service/${method}`, options);
     if (!response.ok) throw new Error(await response.text());
@@ -49,13 +50,22 @@ export async function startServer(t) {
 
 /** A page, and the errors that it has left uncaught or that its security policy caught. */
 export async function openBrowser(t, options = {}) {
-  const browser = await chromium.launch({ executablePath: process.env.CHROMIUM ?? "/usr/bin/chromium" });
+  const browser = await chromium.launch({ executablePath: CHROMIUM });
   t.after(() => browser.close());
   const page = await (await browser.newContext({ userAgent: PERSON, ...options })).newPage();
   const errors = [];
   page.on("pageerror", (error) => errors.push(error.message));
   page.on("console", (message) => /Content Security Policy/.test(message.text()) && errors.push(message.text()));
   return { page, errors };
+}
+
+/** Opens `url` in a browser that nothing controls. */
+export function browse(t, url) {
+  const profile = mkdtempSync(`${tmpdir()}/banditd-`);
+  const flags = ["--headless", "--no-sandbox", "--disable-background-networking", "--remote-debugging-port=0", `--user-agent=${PERSON}`];
+  const child = spawn(CHROMIUM, [...flags, `--user-data-dir=${profile}`, url], { stdio: "ignore", detached: true });
+  const exited = once(child, "exit");
+  t.after(() => (process.kill(-child.pid, "SIGKILL"), exited.then(() => rmSync(profile, { recursive: true, maxRetries: 5 }))));
 }
 
 /** Serves `files` by path, and an empty page at any other. */
@@ -69,6 +79,9 @@ export async function startShop(t, files = {}) {
   t.after(() => server.close().closeAllConnections());
   return `http://127.0.0.1:${server.address().port}`;
 }
+
+/** The first block of code in `docs/clients.md` that contains `words`. */
+export const printed = (words) => readFileSync("docs/clients.md", "utf8").split(/```\w*/).find((text, i) => i % 2 && text.includes(words));
 
 /** Asks again until the answer is `expected`. */
 export async function eventually(ask, expected) {

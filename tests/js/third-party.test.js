@@ -10,7 +10,7 @@ import { build } from "esbuild";
 
 import { createClient } from "../../clients/js/banditd.js";
 import { withBanditd } from "../../clients/js/openfeature.js";
-import { eventually, openBrowser, startServer, startShop } from "./harness.js";
+import { eventually, openBrowser, printed, startServer, startShop } from "./harness.js";
 
 /** A page on another origin whose `window.lib` has all that `modules` export. */
 async function pageWith(t, modules) {
@@ -61,13 +61,9 @@ test("OpenFeature's web provider fetches all flags, and ours counts only those t
   const server = await startServer(t);
   await Promise.all([server.create("e"), server.create("unread"), server.create("secret", {})]);
   const page = await pageWith(t, ["@openfeature/web-sdk", "@openfeature/ofrep-web-provider", "./clients/js/banditd.js", "./clients/js/openfeature.js"]);
-  await page.evaluate((url) => {
-    const { OpenFeature, OFREPWebProvider, createClient, withBanditd } = window.lib;
-    const client = createClient({ url, key: "browser" });
-    const ofrep = new OFREPWebProvider({ baseUrl: url, headers: [["Authorization", "Bearer browser"]] });
-    return OpenFeature.setProviderAndWait(withBanditd(ofrep, client), { targetingKey: client.unitId });
-  }, server.url);
-  assert.equal(await server.totals("e"), "0/0");
+  const setUp = printed("OFREPWebProvider").replace(/^import .*/gm, "").replace("{ url, key }", "{ url, key, consent: false }").split("const flags")[0];
+  await page.evaluate(`(async ({ OpenFeature, OFREPWebProvider, createClient, withBanditd }, url, key) => {${setUp}})(lib, "${server.url}", "browser")`);
+  assert.deepEqual([await server.totals("e"), await page.evaluate(() => localStorage.length)], ["0/0", 0]);
   const values = await page.evaluate(() => {
     const flags = window.lib.OpenFeature.getClient();
     const values = ["e", "secret"].map((flag) => flags.getStringValue(flag, "default"));

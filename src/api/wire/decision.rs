@@ -3,13 +3,18 @@
 use super::values::{from_json, timestamp};
 use crate::api::proto;
 use crate::attribution::Outcome;
-use crate::base::{Error, Result, Segment, check_length, limits};
+use crate::base::{Error, Result, Segment, check_length, limits, require};
 use crate::engine::serve::{Choice, ChoiceRequest, ExperimentCredit, RewardRequest, RewardTarget};
 use crate::experiment::{Reason, Visit};
+
+fn check_count(field: &str, list: &[String], most: usize) -> Result<()> {
+    require(list.len() <= most, field, || format!("has {} items; the limit is {most}", list.len()))
+}
 
 pub fn choice_request(request: proto::ChooseRequest, is_bot: bool) -> Result<ChoiceRequest> {
     check_length("unit_id", &request.unit_id, limits::TEXT_BYTES)?;
     check_length("user_agent", &request.user_agent, limits::USER_AGENT_BYTES)?;
+    check_count("candidates", &request.candidates, limits::CANDIDATES)?;
     let mut candidates = request.candidates;
     candidates.sort_unstable();
     candidates.dedup();
@@ -57,7 +62,11 @@ impl TryFrom<proto::RewardRequest> for RewardRequest {
             value,
             reward_id,
             event_time,
+            pending_exposures,
+            skip_experiment_ids,
         } = request;
+        check_count("pending_exposures", &pending_exposures, limits::REWARD_LIST)?;
+        check_count("skip_experiment_ids", &skip_experiment_ids, limits::REWARD_LIST)?;
         let target = match (decision_id.is_empty(), unit_id.is_empty()) {
             (false, true) => RewardTarget::Decision(decision_id),
             (true, false) => RewardTarget::Unit(unit_id),
@@ -72,7 +81,16 @@ impl TryFrom<proto::RewardRequest> for RewardRequest {
             }
         };
         let event_time = timestamp("event_time", event_time)?;
-        Ok(Self { target, experiment_id, event, value, reward_id, event_time })
+        Ok(Self {
+            target,
+            experiment_id,
+            event,
+            value,
+            reward_id,
+            event_time,
+            pending_exposures,
+            skip_experiment_ids,
+        })
     }
 }
 

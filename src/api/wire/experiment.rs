@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use super::values::{from_json, span, timestamp, to_json};
 use super::{each_of, known};
 use crate::api::proto;
@@ -15,7 +17,10 @@ impl TryFrom<proto::Variant> for VariantDraft {
     type Error = Error;
 
     fn try_from(variant: proto::Variant) -> Result<Self> {
-        let payload = variant.payload.map(to_json).transpose()?;
+        let is_float = variant.payload_is_float();
+        let typed =
+            |payload: Value| payload.as_f64().filter(|_| is_float).map_or(payload, Value::from);
+        let payload = variant.payload.map(to_json).transpose()?.map(typed);
         Ok(Self {
             id: Id::parse("id", &variant.id)?,
             payload: payload.filter(|payload| !payload.is_null()).map(Arc::new),
@@ -30,6 +35,7 @@ impl From<VariantDraft> for proto::Variant {
         Self {
             id: variant.id.to_string(),
             payload: variant.payload.as_deref().map(from_json),
+            payload_is_float: variant.payload.as_deref().is_some_and(Value::is_f64).then_some(true),
             prior: variant
                 .prior
                 .map(|prior| proto::Prior { alpha: prior.alpha(), beta: prior.beta() }),

@@ -238,12 +238,12 @@ impl Trial {
         };
         self.note(format!("reward by way {way}: choice {index}, unit {unit}, {kind:?}, {order:?}"));
         let request = RewardRequest {
-            target,
             experiment_id,
             event: "buy".into(),
             value: order.value,
             reward_id: order.id.map(|id| id.to_string()).unwrap_or_default(),
             event_time: age.map(|age| START + Span::seconds(self.plain.now - age)),
+            ..RewardRequest::to(target)
         };
         let [outcomes, expected] =
             [self.engine.reward(request).await.unwrap(), expected].map(|mut outcomes| {

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use axum::response::Html;
 use axum::routing::get;
 use clap::{CommandFactory, FromArgMatches};
@@ -55,14 +55,11 @@ impl Demo {
         config.data.data_dir = Some(directory.path().into());
 
         let server = Server::start_with(&config, pages)?;
+        let engine = server.engine().context("the store did not open")?;
         for text in EXPERIMENTS {
-            server.runtime().block_on(admin::create(
-                server.engine(),
-                Draft::from_toml(text)?,
-                false,
-            ))?;
+            server.runtime().block_on(admin::create(engine, Draft::from_toml(text)?, false))?;
         }
-        server.runtime().spawn(crowd(server.engine().clone()));
+        server.runtime().spawn(crowd(engine.clone()));
         let url = url_of("http", server.address());
         let (shop, dashboard, key) = (
             format!("{url}/shop"),

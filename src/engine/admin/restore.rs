@@ -46,6 +46,9 @@ pub async fn restore(engine: &Engine, file: File) -> Result<usize> {
         }
     }
     stage(engine, holder, staged).await?;
+    // A backup may have a record twice.
+    last.sort_unstable();
+    last.dedup();
     let definitions = last.iter().filter(|(key, _)| key.collection == Collection::Definitions);
     let count = definitions
         .map(|(_, bytes)| Experiment::decode(bytes).map(|_| 1))

@@ -14,10 +14,12 @@ pub async fn with_catching_up<R: Clone, T, F: Future<Output = Vec<Result<T>>>>(
     let mut results = attempt(requests).await;
     let Some(requests) = copies else { return results };
     let is_refused = |&i: &usize| {
-        results[i].as_ref().is_err_and(|e| !matches!(e, Error::Busy | Error::Unavailable(_)))
+        results[i]
+            .as_ref()
+            .is_err_and(|e| !matches!(e, Error::Busy | Error::Unavailable(_) | Error::Exhausted(_)))
     };
     let refused: Vec<usize> = (0..results.len()).filter(is_refused).collect();
-    if !refused.is_empty() && !engine.store.health().failing && engine.sync().await.is_ok() {
+    if !refused.is_empty() && !engine.store.health().unreachable && engine.sync().await.is_ok() {
         let again = attempt(refused.iter().map(|&i| requests[i].clone()).collect()).await;
         refused.into_iter().zip(again).for_each(|(i, result)| results[i] = result);
     }

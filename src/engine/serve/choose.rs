@@ -1,6 +1,7 @@
 //! Choosing variants.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use futures_util::future::OptionFuture;
 use rand::RngExt;
@@ -58,25 +59,31 @@ pub async fn choose(
     caller: Caller,
     requests: Vec<ChoiceRequest>,
 ) -> Vec<Result<Choice>> {
-    with_catching_up(engine, requests, |requests| choose_once(engine, caller, requests)).await
+    // Shared with the second try of the requests that are refused.
+    let payload_bytes = &AtomicUsize::new(0);
+    with_catching_up(engine, requests, |requests| {
+        choose_once(engine, caller, requests, payload_bytes)
+    })
+    .await
 }
 
 async fn choose_once(
     engine: &Engine,
     caller: Caller,
     requests: Vec<ChoiceRequest>,
+    payload_bytes: &AtomicUsize,
 ) -> Vec<Result<Choice>> {
     let (now, mut rng) = (engine.now(), engine.rng());
     // The choices without a unit store nothing but their counts, which go in one transaction.
     let (shard, mut counts) = (Shard::of(rng.random()), Vec::new());
-    let mut payload_bytes = 0;
+
     let start = |ChoiceRequest { experiment_id, unit_id, visit }| {
         let state = engine.find(&experiment_id)?;
         let beliefs = state.beliefs();
         let experiment = &*beliefs.experiment;
         caller.require_access(experiment, BrowserAccess::Choose)?;
-        payload_bytes += experiment.variants.largest_payload();
-        if payload_bytes > limits::BATCH_PAYLOAD_BYTES {
+        let with_this = payload_bytes.load(Relaxed) + experiment.variants.largest_payload();
+        if with_this > limits::BATCH_PAYLOAD_BYTES {
             let message =
                 "the payloads of this batch could pass the limit of 8 MiB; send smaller batches";
             return Err(Error::Exhausted(message.into()));
@@ -120,17 +127,16 @@ async fn choose_once(
                     };
                     (
                         candidates.fallback(),
-                        ChoiceProgress::Assigning(
-                            engine.store.transact(Durability::Written, assign),
-                        ),
+                        ChoiceProgress::Assigning(engine.store.transact(Durability::Sent, assign)),
                     )
                 }
             };
+        payload_bytes.store(with_this, Relaxed);
         Ok(PendingChoice { state, beliefs, fallback, progress })
     };
     let started: Vec<Result<_>> = requests.into_iter().map(start).collect();
     let logged = (!counts.is_empty()).then(|| {
-        engine.store.transact(Durability::Written, move |transaction| {
+        engine.store.transact(Durability::Sent, move |transaction| {
             counts.iter().for_each(|(uid, count)| transaction.count(shard, *uid, count.clone()));
             Ok(())
         })

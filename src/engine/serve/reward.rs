@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
-use super::Caller;
+use futures_util::future::join_all;
+
 use super::catch_up::with_catching_up;
+use super::{Caller, expose};
 use crate::attribution::{self, Conversion, Credit, Decision, OrderId, UnitHash};
 use crate::base::{Error, Id, Result, Timestamp, check_length, limits, require};
 use crate::engine::state::Catalog;
@@ -26,13 +28,26 @@ pub struct RewardRequest {
     pub value: Option<f64>,
     pub reward_id: String,
     pub event_time: Option<Timestamp>,
+    /// Decision ids to expose first.
+    pub pending_exposures: Vec<String>,
+    pub skip_experiment_ids: Vec<String>,
 }
 
 impl RewardRequest {
     /// A plain conversion.
     pub fn to(target: RewardTarget) -> Self {
         let (experiment_id, event, value, reward_id, event_time) = Default::default();
-        Self { target, experiment_id, event, value, reward_id, event_time }
+        let (pending_exposures, skip_experiment_ids) = Default::default();
+        Self {
+            target,
+            experiment_id,
+            event,
+            value,
+            reward_id,
+            event_time,
+            pending_exposures,
+            skip_experiment_ids,
+        }
     }
 }
 
@@ -62,7 +77,30 @@ pub async fn reward(
     caller: Caller,
     requests: Vec<RewardRequest>,
 ) -> Vec<Result<Vec<ExperimentCredit>>> {
-    with_catching_up(engine, requests, |requests| reward_once(engine, caller, requests)).await
+    let failures = Box::pin(expose_pending(engine, caller, &requests)).await;
+    let mut results =
+        with_catching_up(engine, requests, |requests| reward_once(engine, caller, requests)).await;
+    failures.into_iter().for_each(|(index, failure)| results[index] = Err(failure));
+    results
+}
+
+/// Returns the requests that must be sent again, because an exposure of theirs could not be counted yet.
+/// One that is refused for good is passed over.
+async fn expose_pending(
+    engine: &Engine,
+    caller: Caller,
+    requests: &[RewardRequest],
+) -> Vec<(usize, Error)> {
+    let mut exposures = Vec::new();
+    for (index, request) in requests.iter().enumerate() {
+        for id in &request.pending_exposures {
+            exposures.push(async move {
+                expose(engine, caller, id).await.err().map(|error| (index, error))
+            });
+        }
+    }
+    let failures = join_all(exposures).await.into_iter().flatten();
+    failures.filter(|(_, error)| matches!(error, Error::Busy | Error::Unavailable(_))).collect()
 }
 
 async fn reward_once(
@@ -107,6 +145,7 @@ enum ResolvedTarget {
 struct CheckedReward {
     target: ResolvedTarget,
     conversion: Conversion,
+    skip_experiment_ids: Vec<String>,
     caller: Caller,
     now: Timestamp,
 }
@@ -117,7 +156,16 @@ type Credited = (Vec<ExperimentCredit>, Option<Error>);
 
 impl CheckedReward {
     fn new(engine: &Engine, caller: Caller, request: RewardRequest) -> Result<Self> {
-        let RewardRequest { target, experiment_id, event, value, reward_id, event_time } = request;
+        let RewardRequest {
+            target,
+            experiment_id,
+            event,
+            value,
+            reward_id,
+            event_time,
+            skip_experiment_ids,
+            ..
+        } = request;
         check_length("event", &event, limits::TEXT_BYTES)?;
         check_length("reward_id", &reward_id, limits::TEXT_BYTES)?;
         if let Some(value) = value {
@@ -146,7 +194,7 @@ impl CheckedReward {
                 || format!("is required, since the goal of experiment \"{id}\" is value"),
             )?;
         }
-        Ok(Self { target, conversion, caller, now: engine.now() })
+        Ok(Self { target, conversion, skip_experiment_ids, caller, now: engine.now() })
     }
 
     fn credit(&self, transaction: &mut Transaction<'_>) -> Result<Credited> {
@@ -197,6 +245,7 @@ impl CheckedReward {
             };
             let experiment = state.experiment();
             if experiment.settings.goal.event == self.conversion.event
+                && !self.skip_experiment_ids.iter().any(|id| id == experiment.id.as_str())
                 && self.caller.require_access(&experiment, BrowserAccess::ChooseAndReward).is_ok()
             {
                 let context = state.context(&experiment, self.now);

@@ -187,6 +187,14 @@ impl Aggregates {
         self.request_review(now);
     }
 
+    /// Makes every job that is waiting due now.
+    pub fn restart_schedule(&mut self, now: Timestamp) {
+        self.refit.restart(now);
+        self.review.restart(now);
+        self.segment_fits.restart(now);
+        (self.timer, self.summary) = (None, None);
+    }
+
     pub fn next_due(&self) -> Option<Timestamp> {
         let jobs = [&self.refit, &self.segment_fits.job, &self.review];
         jobs.into_iter().filter_map(DebouncedJob::due).min()

@@ -28,6 +28,11 @@ impl DebouncedJob {
         due
     }
 
+    /// Makes any run that has been asked for due now.
+    pub fn restart(&mut self, now: Timestamp) {
+        (self.requested, self.not_before) = (self.requested.map(|_| now), now);
+    }
+
     /// The next run will start no earlier than `not_before`.
     pub fn finish(&mut self, not_before: Timestamp) {
         (self.running, self.not_before) = (false, not_before);

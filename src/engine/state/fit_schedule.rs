@@ -65,6 +65,11 @@ impl FitSchedule {
         }
     }
 
+    pub fn restart(&mut self, now: Timestamp) {
+        self.job.restart(now);
+        (self.whole_due, self.ended) = (self.whole_due.map(|_| now), Timestamp::default());
+    }
+
     /// Updates single segments between fits.
     pub fn refresh(&mut self, experiment: &Experiment, counts: &ExperimentCounts, changed: &[u32]) {
         self.models.iter().for_each(|models| models.refresh(experiment, counts, changed));
@@ -94,6 +99,10 @@ impl FitSchedule {
 
         let share = part.as_ref().map_or(1.0, |(nodes, _)| nodes.len() as f64 / size as f64);
         let pause = Span::from(self.cost.mul_f64(share) * PAUSE_FACTOR);
+        // A fit that was running while the clock was set back seems to have ended in the future.
+        if self.ended > now + URGENT_PAUSE {
+            self.ended = now;
+        }
         let earliest = self.ended + if usable.is_some() { pause } else { pause.min(URGENT_PAUSE) };
         if now < earliest {
             self.job.request(earliest.min(now + URGENT_PAUSE));

@@ -48,7 +48,7 @@ impl CheckpointSchedule {
     }
 
     pub async fn run_if_due(&mut self, engine: &Engine) -> Result<()> {
-        if !self.is_due(engine.catalog().backlog.load(Relaxed), engine.now()) {
+        if !self.is_due(engine.catalog().backlog.load(Relaxed), engine.clock.monotonic()) {
             return Ok(());
         }
         // If the low watermark has moved, another node has done this round.
@@ -57,7 +57,8 @@ impl CheckpointSchedule {
             self.bytes = checkpoint(engine).await?;
         }
         engine.catalog().backlog.store(0, Relaxed);
-        (self.last, self.low_watermark) = (engine.now(), Some(low_watermark(engine).await?));
+        (self.last, self.low_watermark) =
+            (engine.clock.monotonic(), Some(low_watermark(engine).await?));
         Ok(())
     }
 }

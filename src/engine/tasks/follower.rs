@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
 
@@ -13,17 +13,23 @@ use crate::engine::state::{Catalog, FOLLOW_EVERY};
 use crate::engine::{Engine, ExperimentState, admin};
 use crate::store::Offsets;
 
+/// Less than this may be no more than a pause between reading the two clocks.
+const SMALLEST_STEP: Span = Span::seconds(1);
+
 pub struct Follower {
     engine: Arc<Engine>,
     offsets: Offsets,
     /// When each experiment next has a job due. An idle one is not here, and costs nothing.
     timers: BTreeSet<(Timestamp, Uid)>,
     is_failing: bool,
+    /// How far the time of day was from monotonic time at the last look.
+    clock_offset: Span,
 }
 
 impl Follower {
     pub fn new(engine: Arc<Engine>, offsets: Offsets) -> Self {
-        Self { engine, offsets, timers: BTreeSet::new(), is_failing: false }
+        let clock_offset = engine.now() - engine.clock.monotonic();
+        Self { engine, offsets, timers: BTreeSet::new(), is_failing: false, clock_offset }
     }
 
     pub async fn run(mut self, mut receiver: mpsc::UnboundedReceiver<Command>) {
@@ -36,6 +42,7 @@ impl Follower {
                 _ = ticks.tick() => {}
                 _ = receiver.recv_many(&mut commands, usize::MAX) => {}
             }
+            self.allow_for_clock_step();
             let followed = self.follow().await;
             self.report(&followed);
             let (catalog, now) = (self.engine.catalog(), self.engine.now());
@@ -59,15 +66,33 @@ impl Follower {
         }
     }
 
+    /// Jobs are due at times of day, since windows close and experiments end at those. If the clock
+    /// is set back, they are all run now, and so set their timers by the new time.
+    fn allow_for_clock_step(&mut self) {
+        let now = self.engine.now();
+        let offset = now - self.engine.clock.monotonic();
+        let step = Span(std::mem::replace(&mut self.clock_offset, offset).0 - offset.0);
+        if step > SMALLEST_STEP {
+            tracing::warn!("the clock has been set back by {:?}", Duration::from(step));
+            self.timers.clear();
+            for state in self.engine.catalog().all() {
+                state.aggregates.lock().restart_schedule(now);
+                self.run_due(&state);
+            }
+        }
+    }
+
     async fn follow(&mut self) -> Result<()> {
         let engine = self.engine.clone();
         loop {
-            let (catalog, asked) = (engine.catalog(), engine.now());
+            let (catalog, asked) = (engine.catalog(), engine.clock.monotonic());
             let batch = engine.store.follow(&self.offsets).await?;
             let applied = match batch.gap {
                 true => None,
                 false => {
-                    catalog.apply(&*engine.store, &batch.entries, &mut self.offsets, asked).await?
+                    catalog
+                        .apply(&*engine.store, &batch.entries, &mut self.offsets, engine.now())
+                        .await?
                 }
             };
             let touched = match applied {
@@ -140,6 +165,7 @@ async fn review(engine: Arc<Engine>, state: Arc<ExperimentState>) {
     let reviewed = admin::review(&engine, &state).await;
     let pause = Span::from(began.elapsed() * 500).clamp(Span(500), Span::seconds(60));
     let mut aggregates = state.aggregates.lock();
+    let as_of = as_of.min(engine.now());
     let next = aggregates.next_review(as_of);
     aggregates.review.request(if reviewed.is_ok() { next } else { Some(as_of) });
     aggregates.review.finish(as_of + pause);

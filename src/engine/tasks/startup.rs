@@ -11,7 +11,7 @@ use super::sweep;
 use crate::base::Result;
 use crate::engine::state::Catalog;
 use crate::engine::{Clock, Engine, admin};
-use crate::store::Store;
+use crate::store::{Health, Store};
 
 const MAINTENANCE_EVERY: Duration = Duration::from_secs(5);
 
@@ -33,10 +33,12 @@ pub async fn start(store: Arc<dyn Store>, clock: Clock, seed: u64) -> Result<Arc
 }
 
 async fn maintain(engine: Arc<Engine>) {
-    let mut checkpoints = CheckpointSchedule::new(engine.now());
+    let mut checkpoints = CheckpointSchedule::new(engine.clock.monotonic());
     loop {
         tokio::time::sleep(MAINTENANCE_EVERY).await;
-        if engine.store.health().failing {
+        // A shared store that refuses visitors may be full, and a sweep or a checkpoint frees it.
+        let Health { failing, unreachable, .. } = engine.store.health();
+        if unreachable || (failing && !engine.store.is_shared()) {
             continue;
         }
         if let Err(error) = checkpoints.run_if_due(&engine).await {

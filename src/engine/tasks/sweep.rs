@@ -1,7 +1,7 @@
 //! Deleting the records that have expired, and those of deleted experiments.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
@@ -14,6 +14,7 @@ use crate::store::Transaction;
 use crate::store::schema::{Collection, Key, Record, keys};
 
 const SWEPT: &[Collection] = &[
+    Collection::Meta,
     Collection::Checkpoints,
     Collection::Imports,
     Collection::Assignments,
@@ -21,6 +22,7 @@ const SWEPT: &[Collection] = &[
     Collection::Links,
 ];
 const EVERY: Span = Span::hours(1);
+const LONGEST_PAUSE: Span = Span::days(7);
 /// How often a running sweep puts the next one off.
 const RESCHEDULE_EVERY: Duration = Duration::from_secs(60);
 /// Choices queue behind no more deletions than this.
@@ -29,7 +31,8 @@ const AT_ONCE: usize = 64;
 /// If a sweep is due and no other node has taken it, puts the next one off and returns its time.
 pub async fn take_turn(engine: &Engine) -> Result<Option<Timestamp>> {
     let (now, due) = (engine.now(), engine.store.get(&keys::next_sweep()).await?);
-    if due.is_some_and(|due| now < due) {
+    // One that is further off than any sweep would put it was set by a clock that was wrong.
+    if due.is_some_and(|due| now < due && due < now + LONGEST_PAUSE) {
         return Ok(None);
     }
     reschedule(engine, due, now + EVERY).await
@@ -50,10 +53,10 @@ async fn reschedule(
 
 /// Sweeps, and puts the next sweep off so far that sweeping takes at most a twentieth of the time.
 pub async fn sweep_and_reschedule(engine: Arc<Engine>, mut next: Timestamp) {
-    let (began, mut sweep) = (engine.now(), std::pin::pin!(sweep(&engine)));
+    let (began, mut sweep) = (Instant::now(), std::pin::pin!(sweep(&engine)));
     let swept = loop {
         let swept = tokio::time::timeout(RESCHEDULE_EVERY, &mut sweep).await.ok();
-        let later = engine.now() + EVERY.max(Span((engine.now() - began).0 * 20));
+        let later = engine.now() + Span::from(began.elapsed() * 20).clamp(EVERY, LONGEST_PAUSE);
         next = reschedule(&engine, Some(next), later).await.ok().flatten().unwrap_or(next);
         if let Some(swept) = swept {
             break swept;
@@ -114,6 +117,7 @@ fn may_expire(expiry: &Expiry, key: &Key, bytes: &[u8]) -> Result<bool> {
             expiry.has_state_expired(&AttributionState::decode(bytes)?)
         }
         Collection::Links => expiry.may_link_expire(&Link::decode(bytes)?),
+        Collection::Meta => key.is_sign_out() && Timestamp::decode(bytes)? < expiry.now,
         _ => key.uid().is_some_and(|uid| expiry.is_deleted(uid)),
     })
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::Embedded;
-use super::disk::{Cursor, Disk, KeyRange};
+use super::disk::{Cursor, Disk, KeyRange, View};
 use crate::store::schema::Key;
 use crate::store::{Store, Write};
 
@@ -50,14 +50,19 @@ impl Disk for Fragile {
         Ok(self.0.lock().written.get(key).cloned())
     }
 
-    fn read(&self, ranges: Vec<KeyRange>) -> Cursor {
-        let contents = self.0.lock();
-        let records = ranges.into_iter().flat_map(|KeyRange { collection, start, end }| {
-            contents.written.range(Key { collection, bytes: start }..Key { collection, bytes: end })
-        });
-        let records: Vec<_> =
-            records.map(|(key, value)| Ok((key.clone(), value.clone()))).collect();
-        Box::new(records.into_iter())
+    fn view(&self) -> io::Result<View> {
+        let written = self.0.lock().written.clone();
+        Ok(Box::new(move |KeyRange { collection, start, end }| -> Cursor {
+            let records =
+                written.range(Key { collection, bytes: start }..Key { collection, bytes: end });
+            let records: Vec<_> =
+                records.map(|(key, value)| Ok((key.clone(), value.clone()))).collect();
+            Box::new(records.into_iter())
+        }))
+    }
+
+    fn recover(&self) -> io::Result<()> {
+        self.write(Vec::new())
     }
 
     fn write(&self, writes: Vec<Write>) -> io::Result<()> {

@@ -11,10 +11,6 @@ pub fn offset_of(key: &Key) -> u64 {
     key.bytes.first_chunk().copied().map_or(0, u64::from_be_bytes)
 }
 
-pub fn log_range(start: u64, end: u64) -> Vec<KeyRange> {
-    vec![KeyRange {
-        collection: Collection::Log,
-        start: log_key(start).bytes,
-        end: log_key(end).bytes,
-    }]
+pub fn log_range(start: u64, end: u64) -> KeyRange {
+    KeyRange { collection: Collection::Log, start: log_key(start).bytes, end: log_key(end).bytes }
 }

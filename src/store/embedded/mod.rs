@@ -1,15 +1,18 @@
 //! The store of a single node, in its data directory.
 
+mod database;
 mod disk;
 #[cfg(test)]
 pub mod fragile;
+mod journal;
 mod log;
 mod marker;
+mod snapshot;
 mod writer;
 
 use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock, mpsc};
+use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -18,24 +21,22 @@ use metrics::Histogram;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-pub use disk::Fjall;
-use disk::{Cursor, Disk, KeyRange, unreadable};
-use log::{log_range, offset_of};
+pub use database::Fjall;
+use disk::{Disk, unreadable};
+use log::log_range;
+use snapshot::{DiskSnapshot, unblock};
 use writer::{Delivery, JobGroup, Writer};
 
 use super::backend::QUEUE_LIMIT;
-use super::job::{Job, stopped};
-use super::schema::{Collection, Key, events};
-use super::{Durability, Health, LogBatch, Offsets, Records, Store};
+use super::job::{Job, Outcome};
+use super::schema::{Collection, Key};
+use super::{Durability, Health, LogBatch, Offsets, Records, Snapshot, Store};
 use crate::base::{Error, Result, Shard};
-
-const PAGE_RECORDS: usize = 2_000;
-const PAGE_BYTES: usize = 1 << 20;
 
 pub struct Embedded {
     disk: Arc<dyn Disk>,
     queue: Arc<Queue>,
-    failure: Arc<OnceLock<Error>>,
+    failure: Arc<Mutex<Option<Error>>>,
     writer: Option<JoinHandle<()>>,
 }
 
@@ -49,17 +50,8 @@ struct Queue {
 
 impl Embedded {
     pub fn new(disk: impl Disk, latency: Histogram) -> io::Result<Self> {
-        let (disk, failure): (Arc<dyn Disk>, Arc<OnceLock<Error>>) =
-            (Arc::new(disk), Arc::default());
-        let last = disk
-            .read(vec![KeyRange::under(Collection::Log, &[])])
-            .try_fold(0, |_, record| record.map(|(key, _)| offset_of(&key)));
-        let writer = Writer {
-            disk: disk.clone(),
-            failure: failure.clone(),
-            last_offset: last?,
-            unsynced_since: None,
-        };
+        let (disk, failure): (Arc<dyn Disk>, _) = (Arc::new(disk), Arc::default());
+        let writer = Writer::new(disk.clone(), Arc::clone(&failure))?;
         let (sender, deliveries) = mpsc::channel();
         let thread = std::thread::Builder::new().name("banditd-writer".into());
         let writer = Some(thread.spawn(move || writer.run(&deliveries))?);
@@ -70,6 +62,10 @@ impl Embedded {
             latency,
         };
         Ok(Self { disk, queue: Arc::new(queue), failure, writer })
+    }
+
+    fn view(&self) -> Result<DiskSnapshot> {
+        self.disk.view().map(DiskSnapshot).map_err(unreadable)
     }
 }
 
@@ -95,32 +91,12 @@ impl Queue {
         } else {
             drop((group, back));
         }
-        let (group, committed) = returned.await.unwrap_or_else(|_| (JobGroup::default(), Ok(())));
+        let (group, outcome) =
+            returned.await.unwrap_or_else(|_| (JobGroup::default(), Outcome::Committed));
         self.depth.fetch_sub(size, Relaxed);
         self.latency.record(began.elapsed());
-        group.jobs.into_iter().for_each(|job| job.finish(committed.clone()));
+        group.jobs.into_iter().for_each(|job| job.finish(outcome.clone()));
     }
-}
-
-/// The next records of `cursor`, and whether they fill a page.
-fn next_page(cursor: &mut Cursor) -> Result<(Records, bool)> {
-    let (mut records, mut bytes) = (Records::new(), 0);
-    for record in cursor {
-        let (key, value) = record.map_err(unreadable)?;
-        // The first record is not counted: in the log it has been read before, and may be large.
-        bytes += if records.is_empty() { 0 } else { value.len() };
-        records.push((key, value));
-        if records.len() >= PAGE_RECORDS || bytes >= PAGE_BYTES {
-            return Ok((records, true));
-        }
-    }
-    Ok((records, false))
-}
-
-async fn unblock<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.unwrap_or_else(|_| Err(stopped()))
 }
 
 #[async_trait::async_trait]
@@ -128,7 +104,7 @@ impl Store for Embedded {
     fn submit(&self, job: Box<dyn Job>, durability: Durability) {
         if self.queue.depth.fetch_add(1, Relaxed) >= QUEUE_LIMIT {
             self.queue.depth.fetch_sub(1, Relaxed);
-            return job.finish(Err(Error::Busy));
+            return job.finish(Outcome::Failed(Error::Busy));
         }
         let mut group = self.queue.gathering.lock();
         group.sync |= durability == Durability::Synced;
@@ -143,25 +119,16 @@ impl Store for Embedded {
     }
 
     fn scan(&self, collections: &'static [Collection]) -> BoxStream<'static, Result<Records>> {
-        let cursor = self
-            .disk
-            .read(collections.iter().map(|&collection| KeyRange::under(collection, &[])).collect());
-        let step = |mut cursor: Cursor| {
-            unblock(move || {
-                let (records, _) = next_page(&mut cursor)?;
-                Ok((!records.is_empty()).then_some((records, cursor)))
-            })
-        };
-        stream::try_unfold(cursor, step).boxed()
+        self.view()
+            .map_or_else(|error| stream::iter([Err(error)]).boxed(), |view| view.scan(collections))
     }
 
     async fn follow(&self, after: &Offsets) -> Result<LogBatch> {
-        let after = after.of(Shard::CATALOG);
-        let (records, more) = next_page(&mut self.disk.read(log_range(after, u64::MAX)))?;
-        let gap = records.first().map_or(after > 0, |(key, _)| offset_of(key) != after.max(1));
-        let entries = (records.iter().filter(|(key, _)| offset_of(key) > after))
-            .map(|(key, bytes)| events::decode(Shard::CATALOG, offset_of(key), bytes));
-        Ok(LogBatch { entries: entries.collect::<Result<_>>()?, more, gap })
+        self.view()?.follow(after).await
+    }
+
+    async fn snapshot(&self) -> Result<Box<dyn Snapshot>> {
+        Ok(Box::new(self.view()?))
     }
 
     async fn flush(&self) -> Result<()> {
@@ -170,7 +137,7 @@ impl Store for Embedded {
 
     /// Deletes a few entries at a time, since each deletion holds up the writer.
     async fn trim(&self, offsets: &Offsets) -> Result<()> {
-        let mut old = self.disk.read(log_range(0, offsets.of(Shard::CATALOG)));
+        let mut old = self.view()?.0(log_range(0, offsets.of(Shard::CATALOG)));
         loop {
             let deletions = old.by_ref().take(128).map(|record| Ok((record?.0, None)));
             let deletions: Vec<_> = deletions.collect::<io::Result<_>>().map_err(unreadable)?;
@@ -193,7 +160,7 @@ impl Store for Embedded {
 
     fn health(&self) -> Health {
         let stopped = self.writer.as_ref().is_none_or(JoinHandle::is_finished);
-        let failing = stopped || self.failure.get().is_some();
+        let failing = stopped || self.failure.lock().is_some();
         Health { failing, unreachable: false, queue_depth: self.queue.depth.load(Relaxed) }
     }
 }

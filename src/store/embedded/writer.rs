@@ -2,22 +2,24 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::disk::{Disk, KeyRange, unreadable};
-use super::log::log_key;
+use super::log::{log_key, offset_of};
 use crate::base::{Error, Result};
 use crate::store::Records;
-use crate::store::job::Job;
-use crate::store::schema::{Key, events};
+use crate::store::job::{Job, Outcome};
+use crate::store::schema::{Collection, Key, events};
 use crate::store::transaction::{Source, overlaid};
 
 /// How long a write that nobody waits to see synced may stay unsynced.
 const SYNC_WITHIN: Duration = Duration::from_millis(500);
+const RECOVER_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct JobGroup {
@@ -26,36 +28,54 @@ pub struct JobGroup {
 }
 
 /// A group, and where to return it with whether it was committed.
-pub type Delivery = (JobGroup, oneshot::Sender<(JobGroup, Result<()>)>);
+pub type Delivery = (JobGroup, oneshot::Sender<(JobGroup, Outcome)>);
 
 pub struct Writer {
-    pub disk: Arc<dyn Disk>,
-    /// After a failed write the disk's contents are unknown, so nothing more is written.
-    pub failure: Arc<OnceLock<Error>>,
-    pub last_offset: u64,
-    pub unsynced_since: Option<Instant>,
+    disk: Arc<dyn Disk>,
+    /// After a failed write, nothing more is written until the disk has recovered.
+    failure: Arc<Mutex<Option<Error>>>,
+    last_offset: u64,
+    /// When to sync what has been written, or after a failure when to try to recover.
+    due: Option<Instant>,
 }
 
 impl Writer {
+    pub fn new(disk: Arc<dyn Disk>, failure: Arc<Mutex<Option<Error>>>) -> io::Result<Self> {
+        let mut log = disk.view()?(KeyRange::under(Collection::Log, &[]));
+        let last_offset = log.try_fold(0, |_, record| record.map(|(key, _)| offset_of(&key)))?;
+        Ok(Self { disk, failure, last_offset, due: None })
+    }
+
     /// Returns once nobody can send to `deliveries`.
     pub fn run(mut self, deliveries: &Receiver<Delivery>) {
         loop {
-            let first = match self.unsynced_since.filter(|_| self.failure.get().is_none()) {
-                Some(since) => deliveries.recv_timeout(SYNC_WITHIN.saturating_sub(since.elapsed())),
+            let first = match self.due {
+                Some(due) => deliveries.recv_timeout(due.saturating_duration_since(Instant::now())),
                 None => deliveries.recv().map_err(RecvTimeoutError::from),
             };
             let closed = matches!(first, Err(RecvTimeoutError::Disconnected));
             let mut batch: Vec<Delivery> = first.into_iter().chain(deliveries.try_iter()).collect();
-            let sync = closed
-                || batch.iter().any(|(group, _)| group.sync)
-                || self.unsynced_since.is_some_and(|since| since.elapsed() >= SYNC_WITHIN);
-            let jobs = batch.iter_mut().flat_map(|(group, _)| &mut group.jobs);
-            let committed = match self.failure.get() {
-                Some(failure) => Err(failure.clone()),
-                None => self.commit(jobs, sync).map_err(|error| self.fail(&error)),
+            let is_due = closed || self.due.is_some_and(|due| due <= Instant::now());
+            let sync = is_due || batch.iter().any(|(group, _)| group.sync);
+            let failure = self.failure.lock().clone();
+            let outcome = match &failure {
+                Some(failure) => Outcome::Failed(failure.clone()),
+                None => {
+                    match self.commit(batch.iter_mut().flat_map(|(group, _)| &mut group.jobs)) {
+                        Err(error) => Outcome::Failed(self.fail(&error)),
+                        Ok(()) if sync && self.due.take().is_some() => match self.disk.sync() {
+                            Ok(()) => Outcome::Committed,
+                            Err(error) => Outcome::InDoubt(self.fail(&error)),
+                        },
+                        Ok(()) => Outcome::Committed,
+                    }
+                }
             };
             for (group, back) in batch {
-                let _ = back.send((group, committed.clone()));
+                let _ = back.send((group, outcome.clone()));
+            }
+            if failure.is_some() && is_due {
+                self.recover();
             }
             if closed {
                 return;
@@ -63,11 +83,7 @@ impl Writer {
         }
     }
 
-    fn commit<'a>(
-        &mut self,
-        jobs: impl Iterator<Item = &'a mut Box<dyn Job>>,
-        sync: bool,
-    ) -> io::Result<()> {
+    fn commit<'a>(&mut self, jobs: impl Iterator<Item = &'a mut Box<dyn Job>>) -> io::Result<()> {
         let mut overlay = Overlay { disk: &*self.disk, writes: BTreeMap::new() };
         let mut events = Vec::new();
         for job in jobs {
@@ -75,27 +91,34 @@ impl Writer {
             overlay.writes.extend(effects.writes);
             events.extend(effects.events.into_iter().map(|(_, event)| event));
         }
-        let mut writes: Vec<_> = overlay.writes.into_iter().collect();
+        let (mut writes, mut offset) = (Vec::from_iter(overlay.writes), self.last_offset);
         if !events.is_empty() {
-            self.last_offset += 1;
-            let entry = events::encode(events);
-            writes.push((log_key(self.last_offset), Some(entry)));
+            offset += 1;
+            writes.push((log_key(offset), Some(events::encode(events))));
         }
         if !writes.is_empty() {
             self.disk.write(writes)?;
-            self.unsynced_since.get_or_insert_with(Instant::now);
-        }
-        if sync && self.unsynced_since.take().is_some() {
-            self.disk.sync()?;
+            self.last_offset = offset;
+            self.due.get_or_insert_with(|| Instant::now() + SYNC_WITHIN);
         }
         Ok(())
     }
 
-    fn fail(&self, error: &io::Error) -> Error {
+    fn fail(&mut self, error: &io::Error) -> Error {
         let message =
-            format!("a write to the disk failed: {error}; mend that, and restart banditd");
+            format!("a write to the disk failed: {error}; banditd goes on once that is mended");
         tracing::error!("{message}");
-        self.failure.get_or_init(|| Error::Unavailable(message)).clone()
+        self.due = Some(Instant::now() + RECOVER_EVERY);
+        self.failure.lock().insert(Error::Unavailable(message)).clone()
+    }
+
+    fn recover(&mut self) {
+        let recovered = self.disk.recover();
+        self.due = recovered.is_err().then(|| Instant::now() + RECOVER_EVERY);
+        if recovered.is_ok() {
+            tracing::info!("the disk takes writes again");
+            *self.failure.lock() = None;
+        }
     }
 }
 
@@ -112,7 +135,10 @@ impl Source for Overlay<'_> {
     }
 
     fn get_all(&mut self, prefix: &Key) -> Result<Records> {
-        let stored = self.disk.read(vec![KeyRange::under(prefix.collection, &prefix.bytes)]);
+        let stored = self.disk.view().map_err(unreadable)?(KeyRange::under(
+            prefix.collection,
+            &prefix.bytes,
+        ));
         let written = self.writes.range(prefix..).take_while(|(key, _)| key.starts_with(prefix));
         let written = written.map(|(key, value)| (key.clone(), value.clone()));
         Ok(overlaid(stored.collect::<io::Result<_>>().map_err(unreadable)?, written))

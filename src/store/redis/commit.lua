@@ -1,10 +1,10 @@
-#!lua
 -- Commits a batch of transactions to one shard, each only if nothing that it read has changed.
 --
--- KEYS: the sender's receipt, the shard's log, its format marker, and the hashes that are read or written.
--- ARGV: the batch's number, the sender's format, and then for each transaction its number of checks, its
--- number of writes, its events, and four values for each check and write: operation, key, field and value.
--- Returns a "1" for each transaction that was committed and a "0" for each that was not.
+-- KEYS: the sender's receipt, the shard's log, format marker and snapshot, and the hashes that are read or written.
+-- ARGV: the batch's number, the sender's format, and then for each transaction its number of checks (or
+-- "F" to refuse it), its number of writes, its events, and four values for each check and write:
+-- operation, key, field and value.
+-- Returns "1", "0" or "F" for each transaction, or nil if the batch must be sent again in a moment.
 
 local format, marked = tonumber(ARGV[2]), tonumber(redis.call('GET', KEYS[3])) or 0
 if marked > format then
@@ -12,6 +12,9 @@ if marked > format then
 elseif marked < format then
   redis.call('SET', KEYS[3], format)
 end
+
+local snapshot = redis.call('HGET', KEYS[4], 'state')
+if snapshot == 'frozen' then return nil end
 
 local batch = tonumber(ARGV[1])
 local receipt = redis.call('HMGET', KEYS[1], 'batch', 'results')
@@ -25,23 +28,22 @@ if batch > last then
   local outcomes, events, at = {}, {}, 3
   while at <= #ARGV do
     local checks, writes, event = tonumber(ARGV[at]), tonumber(ARGV[at + 1]), ARGV[at + 2]
-    local holds = true
-    for i = at + 3, at + 4 * (checks + writes), 4 do
+    local holds, size = true, 4 * ((checks or 0) + writes)
+    for i = at + 3, at + size, 4 do
       local operation, key, field, value = ARGV[i], KEYS[tonumber(ARGV[i + 1])], ARGV[i + 2], ARGV[i + 3]
       if operation == 'is' then
         holds = (redis.call('HGET', key, field) or '') == value
       elseif operation == 'size' then
         holds = redis.call('HLEN', key) == tonumber(value)
-      elseif operation == 'set' then
-        redis.call('HSET', key, field, value)
       else
-        redis.call('HDEL', key, field)
+        if snapshot then redis.call('HSETNX', KEYS[4], key .. field, redis.call('HGET', key, field) or '') end
+        if operation == 'set' then redis.call('HSET', key, field, value) else redis.call('HDEL', key, field) end
       end
       if not holds then break end
     end
-    outcomes[#outcomes + 1] = holds and '1' or '0'
+    outcomes[#outcomes + 1] = not checks and 'F' or holds and '1' or '0'
     if holds and event ~= '' then events[#events + 1] = event end
-    at = at + 3 + 4 * (checks + writes)
+    at = at + 3 + size
   end
   if #events > 0 then
     -- A follower that has read nothing yet looks for this entry, to tell whether the log was trimmed.

@@ -1,22 +1,39 @@
-//! One connection to a shard's primary, made again whenever it fails.
+//! A connection for reading from a shard's primary, made again whenever it fails.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
-use redis::{FromRedisValue, Pipeline, cmd};
+use redis::{FromRedisValue, Pipeline};
+use tokio::sync::watch;
 
-use super::error::unreachable;
-use super::topology::{Topology, check_settings};
+use super::error::{for_callers, unreachable};
+use super::topology::Topology;
 use crate::base::{Error, Result, Shard};
 
+/// Why a connection last failed, if it did. Callers then need not wait to find out that it is down.
+#[derive(Default)]
+pub struct Fault(Mutex<Option<Error>>);
+
+impl Fault {
+    pub fn check(&self) -> Result<()> {
+        self.0.lock().clone().map_or(Ok(()), Err)
+    }
+
+    /// Remembers whether `result` is a failure, and passes it on.
+    pub fn note<T>(&self, result: Result<T>) -> Result<T> {
+        *self.0.lock() = result.as_ref().err().cloned();
+        result
+    }
+}
+
 pub struct ShardConnection {
-    topology: Arc<Topology>,
+    pub topology: Arc<Topology>,
     pub shard: Shard,
-    connection: tokio::sync::Mutex<Option<MultiplexedConnection>>,
-    /// Why the last query failed, if it did.
-    fault: Mutex<Option<Error>>,
+    pub fault: Fault,
+    /// With the failovers since it was made.
+    connection: tokio::sync::Mutex<Option<(MultiplexedConnection, watch::Receiver<()>)>>,
 }
 
 impl ShardConnection {
@@ -25,23 +42,12 @@ impl ShardConnection {
         Self { topology: topology.clone(), shard, connection, fault }
     }
 
-    /// Fails if the connection is known to be down, so that callers need not wait to find that out.
-    pub fn check(&self) -> Result<()> {
-        self.fault.lock().clone().map_or(Ok(()), Err)
-    }
-
-    /// Remembers whether `result` is a failure, and passes it on.
-    pub fn note<T>(&self, result: Result<T>) -> Result<T> {
-        *self.fault.lock() = result.as_ref().err().cloned();
-        result
-    }
-
     pub async fn query<T: FromRedisValue>(
         &self,
         pipeline: &Pipeline,
         limit: Duration,
     ) -> Result<T> {
-        let mut connection = self.connection().await?;
+        let mut connection = self.connection().await.map_err(for_callers)?;
         let reply = tokio::time::timeout(limit, pipeline.query_async(&mut connection)).await;
         let reply = reply.map_err(unreachable).and_then(|reply| reply.map_err(unreachable));
         if reply.is_err() {
@@ -52,12 +58,13 @@ impl ShardConnection {
 
     async fn connection(&self) -> Result<MultiplexedConnection> {
         let mut slot = self.connection.lock().await;
-        if let Some(connection) = &*slot {
+        if let Some((connection, failovers)) = &*slot
+            && matches!(failovers.has_changed(), Ok(false))
+        {
             return Ok(connection.clone());
         }
-        let primary = self.topology.primary(self.shard).await?;
-        let mut connection = self.topology.connect(&primary).await?;
-        check_settings(&cmd("INFO").query_async(&mut connection).await.map_err(unreachable)?)?;
-        Ok(slot.insert(connection).clone())
+        let failovers = self.topology.failovers();
+        let connection = self.topology.connect_to_primary(self.shard).await?;
+        Ok(slot.insert((connection, failovers)).0.clone())
     }
 }

@@ -1,39 +1,44 @@
-//! The store that many nodes share: Valkey or Redis, standalone or as a cluster.
+//! The store that many nodes share: Valkey or Redis, standalone, with Sentinel or as a cluster.
 
+mod batch;
 mod committer;
 mod connection;
+mod dial;
 mod error;
 mod log;
 mod names;
 mod optimistic;
 mod pool;
+mod replicas;
+mod requirements;
 mod scan;
+mod sender;
+mod sentinel;
+mod snapshot;
 mod topology;
+mod url;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::{Duration, Instant};
 
 use futures_util::future::{join_all, try_join_all};
-use futures_util::stream::{self, BoxStream, StreamExt};
+use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use metrics::Histogram;
 use redis::Cmd;
+use tokio::time::Instant;
 
-use committer::Commit;
-use error::unreachable;
+use batch::Commit;
+use error::{in_greeting, unusable};
 use pool::{ConnectionPool, shards};
+use scan::Servers;
+use snapshot::RedisSnapshot;
 use topology::Topology;
 
 use super::backend::QUEUE_LIMIT;
-use super::job::Job;
+use super::job::{Job, Outcome};
 use super::schema::{Collection, Key, events, is_current_format};
-use super::{Durability, Health, LogBatch, Offsets, Records, Store};
+use super::{Durability, Health, LogBatch, Offsets, Records, Snapshot, Store};
 use crate::base::{Error, Result, Shard};
-
-/// A visitor waits no longer than this for a store that has just stopped answering.
-const WRITTEN_DEADLINE: Duration = Duration::from_millis(500);
-const SYNCED_DEADLINE: Duration = Duration::from_secs(10);
-const ENTRIES_PER_READ: usize = 1_000;
 
 #[derive(Clone)]
 pub struct Redis(Arc<RedisInner>);
@@ -45,8 +50,16 @@ struct RedisInner {
 }
 
 impl Redis {
-    pub async fn connect(url: &str, latency: Histogram) -> Result<Self> {
-        let (pool, queue_depth) = (ConnectionPool::new(Topology::new(url)?), AtomicUsize::new(0));
+    /// Fails with `Unavailable` only if a later try may succeed.
+    pub async fn connect(
+        url: &str,
+        are_replicas_optional: bool,
+        latency: Histogram,
+    ) -> Result<Self> {
+        let topology = Topology::new(url).await?;
+        try_join_all(shards().map(|shard| require_durable(&topology, shard))).await?;
+        let (pool, queue_depth) =
+            (ConnectionPool::new(topology, are_replicas_optional), AtomicUsize::new(0));
         let store = Self(Arc::new(RedisInner { pool, queue_depth, latency }));
         store.mark_format().await.map(|()| store)
     }
@@ -57,7 +70,7 @@ impl Redis {
         let is_marked = async |shard| {
             let marker: Option<String> =
                 self.0.pool.read(shard, Cmd::get(names::name(shard, "format"))).await?;
-            marker.map_or(Ok(false), |marker| is_current_format(&marker))
+            marker.map_or(Ok(false), |marker| is_current_format(&marker).map_err(unusable))
         };
         if try_join_all(shards().map(is_marked)).await?.contains(&false) {
             // The catalog goes first, since format 1 looks only at its marker.
@@ -68,9 +81,29 @@ impl Redis {
     }
 
     /// Appends an empty entry, and waits until it, and so all before it, is safe.
-    async fn flush_shard(&self, shard: Shard) -> Result<bool> {
+    async fn flush_shard(&self, shard: Shard) -> Result<()> {
         let commit = Commit { events: events::encode(Vec::new()), ..Commit::default() };
-        self.0.pool.committer(shard, Durability::Synced).commit(commit).await
+        let deadline = Instant::now() + committer::patience(Durability::Synced);
+        match self.0.pool.commit(shard, commit, Durability::Synced, deadline).await {
+            Some(Outcome::InDoubt(error) | Outcome::Failed(error)) => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Refuses a new store that has neither a log on disk nor a replica. One that is in use may be between
+/// replicas, and only refuses writes until it has one.
+async fn require_durable(topology: &Topology, shard: Shard) -> Result<()> {
+    let connection = &mut topology.connect_to_primary(shard).await?;
+    let questions =
+        redis::pipe().cmd("WAIT").arg(0).arg(0).exists(names::name(shard, "format")).clone();
+    let (replicas, is_in_use): (u32, bool) =
+        questions.query_async(connection).await.map_err(in_greeting)?;
+    match replicas > 0 || is_in_use || requirements::has_disk_log(connection).await? {
+        true => Ok(()),
+        false => {
+            Err(unusable("it keeps no log on disk; set appendonly to yes, or give it a replica"))
+        }
     }
 }
 
@@ -80,17 +113,14 @@ impl Store for Redis {
         let inner = self.0.clone();
         if inner.queue_depth.fetch_add(1, Relaxed) >= QUEUE_LIMIT {
             inner.queue_depth.fetch_sub(1, Relaxed);
-            return job.finish(Err(Error::Busy));
+            return job.finish(Outcome::Failed(Error::Busy));
         }
         tokio::spawn(async move {
             let began = Instant::now();
-            let deadline =
-                if durability == Durability::Synced { SYNCED_DEADLINE } else { WRITTEN_DEADLINE };
-            let run = optimistic::run(&inner.pool, &mut job, durability);
-            let committed = tokio::time::timeout(deadline, run).await;
+            let outcome = optimistic::run(&inner.pool, &mut job, durability).await;
             inner.queue_depth.fetch_sub(1, Relaxed);
             inner.latency.record(began.elapsed());
-            job.finish(committed.unwrap_or_else(|_| Err(unreachable("it did not answer in time"))));
+            job.finish(outcome);
         });
     }
 
@@ -100,21 +130,28 @@ impl Store for Redis {
 
     fn scan(&self, collections: &'static [Collection]) -> BoxStream<'static, Result<Records>> {
         let topology = self.0.pool.topology.clone();
-        let scan = move |&collection| scan::scan(topology.clone(), collection);
-        stream::iter(collections).flat_map(scan).boxed()
+        let scan = async move {
+            let servers = Servers::connect(&topology).await?;
+            Result::Ok(
+                stream::iter(collections).flat_map(move |&collection| servers.scan(collection)),
+            )
+        };
+        stream::once(scan).try_flatten().boxed()
     }
 
     async fn follow(&self, after: &Offsets) -> Result<LogBatch> {
-        let follow = |shard, most| log::follow(&self.0.pool, shard, after.of(shard), most);
-        let others = join_all(shards().skip(1).map(|shard| follow(shard, ENTRIES_PER_READ))).await;
-        // Read last and whole, so that it defines every experiment that the others count for.
-        let mut batch = follow(Shard::CATALOG, u32::MAX as usize).await?;
-        for other in others {
-            let LogBatch { entries, more, gap } = other?;
-            batch.entries.extend(entries);
-            (batch.more, batch.gap) = (batch.more || more, batch.gap || gap);
-        }
-        Ok(batch)
+        let follow = async |shard| {
+            let range = log::Range { shard, after: after.of(shard), end: None };
+            range.read(self.0.pool.probe(shard, range.command()).await?)
+        };
+        let others = join_all(shards().skip(1).map(follow)).await;
+        // Read last, so that it defines every experiment that the others count for.
+        let catalog = follow(Shard::CATALOG).await;
+        Ok(log::joined(std::iter::once(catalog).chain(others).collect::<Result<Vec<_>>>()?))
+    }
+
+    async fn snapshot(&self) -> Result<Box<dyn Snapshot>> {
+        Ok(Box::new(RedisSnapshot::take(&self.0.pool.topology).await?))
     }
 
     async fn flush(&self) -> Result<()> {
@@ -122,7 +159,7 @@ impl Store for Redis {
     }
 
     async fn trim(&self, offsets: &Offsets) -> Result<()> {
-        let trim = |shard| log::trim(&self.0.pool, shard, offsets.of(shard));
+        let trim = |shard| self.0.pool.read::<()>(shard, log::trim(shard, offsets.of(shard)));
         try_join_all(shards().map(trim)).await.map(drop)
     }
 

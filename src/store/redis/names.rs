@@ -23,6 +23,12 @@ pub fn location(key: &Key) -> (Vec<u8>, &[u8]) {
     ([name(key.shard(), key.collection.name()).as_bytes(), b":", suffix].concat(), field)
 }
 
+/// The field of a snapshot's hash under which `commit.lua` saves a record's old value.
+pub fn saved_field(key: &Key) -> Vec<u8> {
+    let (hash, field) = location(key);
+    [&hash, field].concat()
+}
+
 /// Matches the hashes of a collection in every shard.
 pub fn pattern(collection: Collection) -> String {
     format!("banditd:{{*}}:{}:*", collection.name())

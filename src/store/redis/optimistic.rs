@@ -6,12 +6,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::try_join_all;
+use tokio::time::Instant;
 
-use super::committer::Commit;
+use super::batch::Commit;
+use super::committer::{patience, too_slow};
 use super::names;
 use super::pool::ConnectionPool;
 use crate::base::{Error, Result, Shard};
-use crate::store::job::Job;
+use crate::store::job::{Job, Outcome};
 use crate::store::schema::{Key, events};
 use crate::store::transaction::{Effects, Source};
 use crate::store::{Durability, Event, Records};
@@ -57,13 +59,15 @@ impl Reads {
             commit.records.extend(found.into_iter().map(|(key, value)| (key, Some(value))));
         }
         for (shard, event) in effects.events {
-            let (order, _, events) = shards.entry(shard).or_default();
+            let (order, commit, events) = shards.entry(shard).or_default();
+            commit.grows |= matches!(event, Event::Counted(..));
             *order = 1;
             events.push(event);
         }
         for (write, rank) in effects.writes.into_iter().zip(1..) {
             let (order, commit, _) = shards.entry(write.0.shard()).or_default();
             *order = rank;
+            commit.grows |= write.0.collection.is_sharded() && write.1.is_some();
             commit.writes.push(write);
         }
         let mut shards: Vec<_> = shards.into_iter().collect();
@@ -76,11 +80,8 @@ impl Reads {
     }
 }
 
-pub async fn run(
-    pool: &ConnectionPool,
-    job: &mut Box<dyn Job>,
-    durability: Durability,
-) -> Result<()> {
+pub async fn run(pool: &ConnectionPool, job: &mut Box<dyn Job>, durability: Durability) -> Outcome {
+    let deadline = Instant::now() + patience(durability);
     'attempts: for _ in 0..MOST_CONFLICTS {
         let mut reads = Reads::default();
         let effects = loop {
@@ -88,16 +89,25 @@ pub async fn run(
             if reads.missing_records.is_empty() && reads.missing_prefixes.is_empty() {
                 break effects;
             }
-            fetch(pool, &mut reads).await?;
+            let fetched = tokio::time::timeout_at(deadline, fetch(pool, &mut reads)).await;
+            if let Err(error) = fetched.unwrap_or_else(|_| Err(too_slow())) {
+                return Outcome::Failed(error);
+            }
         };
-        for (shard, commit) in reads.commits(effects) {
-            if !pool.committer(shard, durability).commit(commit).await? {
-                continue 'attempts;
+        let mut commits = reads.commits(effects).into_iter();
+        while let Some((shard, commit)) = commits.next() {
+            match pool.commit(shard, commit, durability, deadline).await {
+                Some(Outcome::Committed) => {}
+                Some(Outcome::InDoubt(error)) if commits.len() > 0 => {
+                    return Outcome::Failed(error);
+                }
+                Some(outcome) => return outcome,
+                None => continue 'attempts,
             }
         }
-        return Ok(());
+        return Outcome::Committed;
     }
-    Err(Error::Busy)
+    Outcome::Failed(Error::Busy)
 }
 
 async fn fetch(pool: &ConnectionPool, reads: &mut Reads) -> Result<()> {

@@ -1,14 +1,13 @@
 //! Reading whole collections, over connections of their own, so that a failover is an error and not a
 //! gap in the result.
 
-use std::sync::Arc;
-
-use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use futures_util::stream::{self, BoxStream, StreamExt};
 use redis::aio::MultiplexedConnection;
-use redis::{ConnectionAddr, cmd};
+use redis::{Cmd, FromRedisValue, cmd};
 
-use super::error::unreachable;
+use super::error::{for_callers, unreachable};
 use super::names;
+use super::pool::shards;
 use super::topology::Topology;
 use crate::base::{Result, Shard};
 use crate::store::Records;
@@ -16,21 +15,41 @@ use crate::store::schema::{Collection, Key};
 
 type Fields = Vec<(Vec<u8>, Vec<u8>)>;
 
-pub fn scan(
-    topology: Arc<Topology>,
-    collection: Collection,
-) -> BoxStream<'static, Result<Records>> {
-    let servers = async move {
-        let mut primaries: Vec<ConnectionAddr> = Vec::new();
-        for shard in if collection.is_sharded() { 1..Shard::COUNT } else { 0..1 } {
-            let primary = topology.primary(Shard(shard)).await?;
-            primaries.extend((!primaries.contains(&primary)).then_some(primary));
+pub struct Servers {
+    /// A connection to each primary, the catalog's first.
+    primaries: Vec<MultiplexedConnection>,
+    /// For each shard, which of them holds it.
+    holders: Vec<usize>,
+}
+
+impl Servers {
+    pub async fn connect(topology: &Topology) -> Result<Self> {
+        let (mut addresses, mut primaries, mut holders) = (Vec::new(), Vec::new(), Vec::new());
+        for shard in shards() {
+            let address = topology.primary(shard).await.map_err(for_callers)?;
+            if !addresses.contains(&address) {
+                primaries.push(topology.connect(&address).await.map_err(for_callers)?);
+                addresses.push(address.clone());
+            }
+            holders.extend(addresses.iter().position(|known| *known == address));
         }
-        let connections = primaries.iter().map(|primary| topology.connect(primary));
-        let connections = futures_util::future::try_join_all(connections).await?;
-        Result::Ok(stream::iter(connections).flat_map(move |server| pages(server, collection)))
-    };
-    stream::once(servers).try_flatten().boxed()
+        Ok(Self { primaries, holders })
+    }
+
+    pub fn of(&self, shard: Shard) -> MultiplexedConnection {
+        self.primaries[self.holders[shard.0]].clone()
+    }
+
+    pub async fn query<T: FromRedisValue>(&self, shard: Shard, command: Cmd) -> Result<T> {
+        command.query_async(&mut self.of(shard)).await.map_err(unreachable)
+    }
+
+    pub fn scan(&self, collection: Collection) -> BoxStream<'static, Result<Records>> {
+        let count = if collection.is_sharded() { self.primaries.len() } else { 1 };
+        stream::iter(self.primaries[..count].to_vec())
+            .flat_map(move |server| pages(server, collection))
+            .boxed()
+    }
 }
 
 fn pages(

@@ -1,114 +1,157 @@
-//! Finding the primary that holds a shard, and checking that it will keep our data.
+//! Finding the primary that holds a shard, and hearing when that changes.
 
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
-use redis::{
-    AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, InfoDict, IntoConnectionInfo,
-    Value, cmd, from_redis_value_ref,
-};
+use redis::{ConnectionInfo, Value, from_redis_value_ref};
+use tokio::sync::watch;
 
-use super::error::unreachable;
-use super::names;
-use crate::base::{Error, Result, Shard};
+use super::dial::{Address, CONNECT_TIMEOUT, dial};
+use super::error::{in_greeting, unreachable};
+use super::sentinel::{Opinion, Sentinels};
+use super::url::StoreUrl;
+use super::{names, requirements};
+use crate::base::{Result, Shard};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+const ASK_SENTINELS_EVERY: Duration = Duration::from_millis(100);
+const RECONNECT_EVERY: Duration = Duration::from_secs(1);
+
+/// A server that was announced, or `None` for the one that the URL names.
+pub type Server = Option<Address>;
 
 pub struct Topology {
-    settings: ConnectionInfo,
-    /// The server that was named, and the rest of its cluster. The one that answered last is first.
-    known: Mutex<Vec<ConnectionAddr>>,
+    named: ConnectionInfo,
+    /// The servers to ask about a cluster. The one that answered last is first.
+    known: Mutex<Vec<Server>>,
+    sentinels: Option<Sentinels>,
+    opinion: Mutex<Option<Opinion>>,
+    failovers: watch::Sender<()>,
 }
 
 impl Topology {
-    pub fn new(url: &str) -> Result<Self> {
-        let settings = url.into_connection_info().map_err(|error| {
-            Error::invalid("--store", format!("is no URL such as redis://host:6379: {error}"))
-        })?;
-        Ok(Self { known: Mutex::new(vec![settings.addr().clone()]), settings })
+    pub async fn new(url: &str) -> Result<Arc<Self>> {
+        let StoreUrl { server, sentinel } = StoreUrl::parse(url)?;
+        let topology = Arc::new(Self {
+            named: server,
+            known: Mutex::new(vec![None]),
+            sentinels: sentinel.map(|(name, members)| Sentinels::new(name, members)),
+            opinion: Mutex::default(),
+            failovers: watch::Sender::default(),
+        });
+        if let Some(sentinels) = &topology.sentinels {
+            sentinels.reconnect().await?;
+            topology.ask_sentinels().await;
+            tokio::spawn(follow_sentinels(Arc::downgrade(&topology)));
+            tokio::spawn(reconnect_sentinels(Arc::downgrade(&topology)));
+        }
+        Ok(topology)
     }
 
-    pub async fn connect(&self, address: &ConnectionAddr) -> Result<MultiplexedConnection> {
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(Some(CONNECT_TIMEOUT))
-            .set_response_timeout(Some(Duration::from_secs(60)));
-        let client = Client::open(self.settings.clone().set_addr(address.clone()));
-        let client = client.map_err(unreachable)?;
-        client.get_multiplexed_async_connection_with_config(&config).await.map_err(unreachable)
+    /// Changes whenever connections that were made before may lead to a former primary.
+    pub fn failovers(&self) -> watch::Receiver<()> {
+        self.failovers.subscribe()
     }
 
-    pub async fn primary(&self, shard: Shard) -> Result<ConnectionAddr> {
+    pub fn note_failover(&self) {
+        self.failovers.send_replace(());
+    }
+
+    /// How many replicas Sentinel could promote. It is 0 without Sentinel.
+    pub fn promotable_replicas(&self) -> i64 {
+        self.opinion.lock().as_ref().map_or(0, |opinion| opinion.replicas)
+    }
+
+    /// Takes in what the Sentinels say now, and returns whether that is settled.
+    pub async fn ask_sentinels(&self) -> bool {
+        let Some(sentinels) = &self.sentinels else { return true };
+        let Ok(new) = sentinels.ask().await else { return false };
+        let mut opinion = self.opinion.lock();
+        if opinion.as_ref().is_some_and(|old| old.primary != new.primary) {
+            tracing::info!("the store's primary is now {}:{}", new.primary.0, new.primary.1);
+            self.note_failover();
+        }
+        opinion.insert(new).is_settled
+    }
+
+    pub async fn connect(&self, server: &Server) -> Result<MultiplexedConnection> {
+        dial(&self.named, server.as_ref()).await
+    }
+
+    /// Connects to the shard's primary, and checks that it will keep our data.
+    pub async fn connect_to_primary(&self, shard: Shard) -> Result<MultiplexedConnection> {
+        let mut connection = self.connect(&self.primary(shard).await?).await?;
+        let check = requirements::check(&mut connection, self.sentinels.is_some());
+        tokio::time::timeout(CONNECT_TIMEOUT, check).await.map_err(unreachable)??;
+        Ok(connection)
+    }
+
+    pub async fn primary(&self, shard: Shard) -> Result<Server> {
+        if self.sentinels.is_some() {
+            let primary = self.opinion.lock().as_ref().map(|opinion| opinion.primary.clone());
+            return primary.map(Some).ok_or_else(|| unreachable("no Sentinel answers"));
+        }
         let mut failure = unreachable("no server is known");
         let known = self.known.lock().clone();
-        for address in known {
-            match tokio::time::timeout(CONNECT_TIMEOUT, self.ask(&address, shard)).await {
+        for server in known {
+            match tokio::time::timeout(CONNECT_TIMEOUT, self.ask(&server, shard)).await {
                 Ok(Ok(primary)) => {
-                    self.known.lock().sort_by_key(|known| *known != address);
+                    self.known.lock().sort_by_key(|known| *known != server);
                     return Ok(primary);
                 }
                 Ok(Err(error)) => failure = error,
-                Err(_) => failure = unreachable(format_args!("{address} does not answer")),
+                Err(_) => failure = unreachable("it does not answer"),
             }
         }
         Err(failure)
     }
 
-    async fn ask(&self, address: &ConnectionAddr, shard: Shard) -> Result<ConnectionAddr> {
-        let connection = &mut self.connect(address).await?;
-        let info: InfoDict =
-            cmd("INFO").arg("cluster").query_async(connection).await.map_err(unreachable)?;
-        if info.get("cluster_enabled") != Some(1) {
-            return Ok(address.clone());
+    async fn ask(&self, server: &Server, shard: Shard) -> Result<Server> {
+        let connection = &mut self.connect(server).await?;
+        if requirements::Greeting::of(connection).await?.fact("mode") != "cluster" {
+            return Ok(server.clone());
         }
         let mut questions = redis::pipe();
         questions.cmd("CLUSTER").arg("KEYSLOT").arg(names::name(shard, "log"));
         questions.cmd("CLUSTER").arg("SLOTS");
         let (slot, ranges): (i64, Vec<Vec<Value>>) =
-            questions.query_async(connection).await.map_err(unreachable)?;
+            questions.query_async(connection).await.map_err(in_greeting)?;
         let (mut primary, mut known) = (None, self.known.lock());
         for range in &ranges {
-            let [Value::Int(first), Value::Int(last), servers @ ..] = &range[..] else { continue };
-            let servers: Vec<_> = servers.iter().filter_map(|s| address_of(address, s)).collect();
+            let [Value::Int(first), Value::Int(last), members @ ..] = &range[..] else { continue };
+            let members: Vec<_> =
+                members.iter().map(|member| self.address_of(member, server)).collect();
             if (*first..=*last).contains(&slot) {
-                primary = servers.first().cloned();
+                primary = members.first().cloned();
             }
-            let new: Vec<_> = servers.into_iter().filter(|s| !known.contains(s)).collect();
+            let new: Vec<_> =
+                members.into_iter().filter(|member| !known.contains(member)).collect();
             known.extend(new);
         }
         primary.ok_or_else(|| unreachable(format_args!("no server holds slot {slot}")))
     }
-}
 
-/// The address of a `server` that the one at `address` described, with the same kind of transport.
-fn address_of(address: &ConnectionAddr, server: &Value) -> Option<ConnectionAddr> {
-    let [new_host, new_port, ..] = server.as_sequence()? else { return None };
-    let mut address = address.clone();
-    if let ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } =
-        &mut address
-    {
-        let named = from_redis_value_ref::<String>(new_host).ok().filter(|name| !name.is_empty());
-        *host = named.unwrap_or_else(|| host.clone());
-        *port = from_redis_value_ref(new_port).ok()?;
+    /// The address of a `member` that `asked` has described. One without a host is on that of `asked`.
+    fn address_of(&self, member: &Value, asked: &Server) -> Server {
+        let [host, port, ..] = member.as_sequence()? else { return None };
+        let named = || Some(self.named.addr().to_string().rsplit_once(':')?.0.to_owned());
+        let host = from_redis_value_ref::<String>(host).ok().filter(|host| !host.is_empty());
+        let host = host.or_else(|| asked.clone().map(|asked| asked.0)).or_else(named)?;
+        Some((host, from_redis_value_ref(port).ok()?))
     }
-    Some(address)
 }
 
-/// Refuses a server that could lose what it has acknowledged, and names the setting to change.
-pub fn check_settings(info: &InfoDict) -> Result<()> {
-    let text = |name: &str| info.get::<String>(name).unwrap_or_default();
-    let (version, policy) = (text("redis_version"), text("maxmemory_policy"));
-    let numbers: Vec<u32> = version.split('.').filter_map(|part| part.parse().ok()).collect();
-    let fault = if numbers < vec![7, 2] {
-        format!("it is Redis {version}; use Valkey, or Redis 7.2 or later")
-    } else if policy != "noeviction" {
-        format!("it may evict keys, by the policy {policy}; set maxmemory-policy to noeviction")
-    } else if text("aof_enabled") != "1" {
-        "it keeps no log on disk; set appendonly to yes".into()
-    } else if text("role") != "master" {
-        "it is a replica; name its primary".into()
-    } else {
-        return Ok(());
-    };
-    Err(Error::Unavailable(format!("the store is not safe to use: {fault}")))
+async fn follow_sentinels(topology: Weak<Topology>) {
+    while let Some(topology) = topology.upgrade() {
+        topology.ask_sentinels().await;
+        tokio::time::sleep(ASK_SENTINELS_EVERY).await;
+    }
+}
+
+async fn reconnect_sentinels(topology: Weak<Topology>) {
+    while let Some(Topology { sentinels: Some(sentinels), .. }) = topology.upgrade().as_deref() {
+        let _ = sentinels.reconnect().await;
+        tokio::time::sleep(RECONNECT_EVERY).await;
+    }
 }

@@ -87,6 +87,10 @@ impl Key {
         }
     }
 
+    pub fn is_sign_out(&self) -> bool {
+        self.starts_with(&sign_out("").raw)
+    }
+
     pub fn starts_with(&self, prefix: &Self) -> bool {
         self.collection == prefix.collection && self.bytes.starts_with(&prefix.bytes)
     }
@@ -158,6 +162,11 @@ pub fn secret() -> TypedKey<[u8; 32]> {
 /// The API key that was generated for a role.
 pub fn generated_key(role: &str) -> TypedKey<String> {
     meta(&format!("{role} key"))
+}
+
+/// When a session of the dashboard that has been ended would have expired.
+pub fn sign_out(session: &str) -> TypedKey<Timestamp> {
+    meta(&format!("signed out {session}"))
 }
 
 pub fn experiment_count() -> TypedKey<u64> {

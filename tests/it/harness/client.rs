@@ -1,5 +1,6 @@
 use serde_json::{Value, json};
 
+use super::valkey::eventually;
 use super::{items, merged, number, text};
 
 #[derive(Clone)]
@@ -185,6 +186,12 @@ impl Client {
         let rows: Vec<Value> = counts.iter().map(row).collect();
         let id = blake3::hash(json!(rows).to_string().as_bytes()).to_string();
         self.on_e("ImportCounts", json!({ "importId": id, "rows": rows }));
+    }
+
+    /// Returns once `/metrics` says that the store takes writes, or that it does not.
+    pub fn await_store(&self, is_up: bool) {
+        let line = format!("banditd_store_up {}", u8::from(is_up));
+        eventually(&line, || self.get("/metrics").text().contains(&line).then_some(()));
     }
 
     pub fn report(&self) -> Value {

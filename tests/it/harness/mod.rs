@@ -3,6 +3,7 @@
 mod client;
 pub mod modules;
 mod process;
+pub mod traffic;
 pub mod valkey;
 mod values;
 
@@ -101,6 +102,23 @@ impl Site {
     pub fn time(&self, seconds: i64) -> String {
         (jiff::Timestamp::now() + jiff::SignedDuration::from_secs(seconds)).to_string()
     }
+}
+
+/// Writes a new certificate for `localhost` and its key into `directory`, and returns their paths.
+pub fn certify(directory: &TempDir) -> [String; 2] {
+    let own = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
+    [("cert.pem", own.cert.pem()), ("key.pem", own.signing_key.serialize_pem())].map(
+        |(name, pem)| {
+            std::fs::write(directory.path().join(name), pem).unwrap();
+            directory.path().join(name).display().to_string()
+        },
+    )
+}
+
+pub fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    std::io::Write::write_all(&mut packer, bytes).unwrap();
+    packer.finish().unwrap()
 }
 
 impl Deref for Site {

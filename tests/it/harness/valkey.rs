@@ -4,6 +4,8 @@ use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use rustix::process::{Pid, Signal, kill_process};
+
 /// A port that nothing listens on, below those that the system hands out to connections.
 pub fn free_port() -> u16 {
     let is_free = |port: &u16| TcpListener::bind(("127.0.0.1", *port)).is_ok();
@@ -32,13 +34,17 @@ pub struct Valkey {
 impl Valkey {
     /// Runs the program that `VALKEY_SERVER` names, or `valkey-server`. `settings` come last.
     pub fn start(settings: &str) -> Self {
-        let (port, directory) = (free_port(), tempfile::tempdir().unwrap());
+        let usual = "--appendonly yes --appendfsync always --repl-diskless-sync-delay 0";
+        Self::run(tempfile::tempdir().unwrap(), "", &format!("{usual} {settings}"))
+    }
+
+    fn run(directory: tempfile::TempDir, first: &str, settings: &str) -> Self {
+        let port = free_port();
         let mut command =
             Command::new(std::env::var("VALKEY_SERVER").unwrap_or("valkey-server".into()));
-        let usual = format!(
-            "--port {port} --bind 127.0.0.1 --appendonly yes --appendfsync always {settings}"
-        );
+        let usual = format!("--port {port} --bind 127.0.0.1 {settings}");
         command
+            .args(first.split_whitespace())
             .args(["--save", ""])
             .args(usual.split_whitespace())
             .current_dir(&directory)
@@ -48,6 +54,36 @@ impl Valkey {
         let valkey = Self { port, process, command, _directory: directory };
         valkey.await_ready();
         valkey
+    }
+
+    /// A Sentinel that watches `primary` under the name `shop`, and acts fast.
+    pub fn sentinel(primary: &Self, quorum: usize) -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        let settings = format!(
+            "sentinel monitor shop 127.0.0.1 {} {quorum}\nsentinel down-after-milliseconds shop 1000\n\
+             sentinel failover-timeout shop 3000\nsentinel parallel-syncs shop 2\n",
+            primary.port
+        );
+        std::fs::write(directory.path().join("sentinel.conf"), settings).unwrap();
+        Self::run(directory, "sentinel.conf --sentinel", "")
+    }
+
+    /// Returns once it has caught up.
+    pub fn replica(primary: &Self, settings: &str) -> Self {
+        let replica = Self::start(&format!("--replicaof 127.0.0.1 {} {settings}", primary.port));
+        let online = format!("port={},state=online", replica.port);
+        eventually("the replica is online", || {
+            primary.says("INFO replication", &online).then_some(())
+        });
+        replica
+    }
+
+    pub fn says(&self, question: &str, words: &str) -> bool {
+        self.ask::<String>(question).is_ok_and(|answer| answer.contains(words))
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.process), signal).unwrap();
     }
 
     fn await_ready(&self) {

@@ -1,0 +1,202 @@
+//! Checking a request's key, and charging it for what it sends.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{AUTHORIZATION, ORIGIN, USER_AGENT};
+
+use super::allowance::{Allowances, BrowserRules, Source};
+use super::crawlers::is_crawler;
+use super::memory::{Pool, Purpose, Reservation};
+use crate::api::Request;
+use crate::api::keys::{Keys, Role};
+use crate::api::packing::{Framing, Packed};
+use crate::base::{Error, Result, limits};
+use crate::engine::Engine;
+use crate::engine::serve::Caller;
+
+/// A request costs at least one item for this many bytes, up to a whole batch, even if it is then refused.
+const BYTES_PER_ITEM: usize = 1 << 10;
+/// A larger body from a browser is unpacked and parsed below the priority of requests.
+const SMALL_BODY: usize = 8 << 10;
+const LONGEST_HOLD: Duration = Duration::from_millis(500);
+
+pub struct Admission {
+    pub keys: Keys,
+    rules: BrowserRules,
+    allowances: Allowances,
+    /// In the order of [`Purpose::ALL`].
+    pools: [Arc<Pool>; Purpose::ALL.len()],
+}
+
+/// Who a request is from.
+#[derive(Clone, Copy, Debug)]
+pub struct Identity {
+    pub role: Role,
+    source: Source,
+    /// The items that this request has been charged so far.
+    paid: usize,
+    header_is_crawler: bool,
+}
+
+impl Identity {
+    pub fn caller(self) -> Caller {
+        if self.role == Role::Browser { Caller::Browser } else { Caller::Trusted }
+    }
+
+    /// `stated` is the user agent that the request gives for its visitor.
+    pub fn is_crawler(self, stated: &str) -> bool {
+        if self.role == Role::Browser { self.header_is_crawler } else { is_crawler(stated) }
+    }
+
+    /// How many fields and items of lists one of its calls for decisions may have.
+    pub fn most_values(self) -> usize {
+        if self.role == Role::Browser { limits::BROWSER_VALUES } else { limits::VALUES }
+    }
+}
+
+impl Admission {
+    pub fn new(keys: Keys, rules: BrowserRules) -> Self {
+        Self {
+            keys,
+            allowances: Allowances::new(rules.items_per_second),
+            rules,
+            pools: Purpose::ALL.map(Pool::new),
+        }
+    }
+
+    /// Checks that the request has a key of one of the `roles`.
+    pub fn identify(&self, request: &Request, peer: IpAddr, roles: &[Role]) -> Result<Identity> {
+        let (role, headers) = (self.role(request)?, request.headers());
+        let trusted =
+            Identity { role, source: Source::default(), paid: 0, header_is_crawler: false };
+        if !roles.contains(&role) {
+            let (role, needed) = (role.name(), roles.first().unwrap_or(&Role::Admin).name());
+            return Err(Error::Denied(format!(
+                "the {role} key may not do this; use the {needed} key"
+            )));
+        } else if role != Role::Browser {
+            return Ok(trusted);
+        }
+        let origins = &self.rules.origins;
+        if headers
+            .get(ORIGIN)
+            .is_some_and(|origin| !origins.is_empty() && !origins.contains(origin))
+        {
+            return Err(Error::Denied("this origin is not one that --allow-origin lists".into()));
+        }
+        let mut identity = Identity { source: Source::of(&self.rules, headers, peer), ..trusted };
+        self.charge(&mut identity, 1)?;
+        let user_agent = headers.get(USER_AGENT).and_then(|value| value.to_str().ok());
+        Ok(Identity { header_is_crawler: user_agent.is_some_and(is_crawler), ..identity })
+    }
+
+    pub fn has_secret_key(&self, request: &Request) -> bool {
+        self.role(request).is_ok_and(|role| role != Role::Browser)
+    }
+
+    fn role(&self, request: &Request) -> Result<Role> {
+        let refuse = |message: &str| Err(Error::Unauthenticated(message.into()));
+        let bearer = request.headers().get(AUTHORIZATION).map(|value| {
+            let split = value.as_bytes().split_at_checked("Bearer ".len());
+            split.filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"Bearer ")).map(|(_, key)| key)
+        });
+        let in_header =
+            bearer.flatten().or_else(|| Some(request.headers().get("x-api-key")?.as_bytes()));
+        if let Some(key) = in_header {
+            let unknown =
+                || refuse("this key is not one of this server's; `banditd keys` prints them");
+            return self.keys.role(key.trim_ascii()).map_or_else(unknown, Ok);
+        }
+        let query = form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
+        match query.into_iter().find(|(name, _)| name == "key") {
+            Some((_, key)) if self.keys.role(key.as_bytes()) == Some(Role::Browser) => {
+                Ok(Role::Browser)
+            }
+            Some(_) => refuse("?key= takes this server's browser key alone, since URLs get logged"),
+            None => refuse("send a key as `Authorization: Bearer KEY`; `banditd keys` prints them"),
+        }
+    }
+
+    pub fn admit(&self, request: &Request, peer: IpAddr, roles: &[Role]) -> Result<Permit<'_>> {
+        let identity = self.identify(request, peer, roles)?;
+        let purpose =
+            if identity.role == Role::Browser { Purpose::BrowserKey } else { Purpose::SecretKey };
+        let reservation = Reservation::new(&self.pools[purpose as usize], identity.source.visitor)?;
+        Ok(Permit { admission: self, identity, reservation })
+    }
+
+    /// For a request that needs no key.
+    pub fn reserve(
+        &self,
+        purpose: Purpose,
+        request: &Request,
+        peer: IpAddr,
+    ) -> Result<Reservation> {
+        Reservation::new(
+            &self.pools[purpose as usize],
+            Source::of(&self.rules, request.headers(), peer).visitor,
+        )
+    }
+
+    /// Brings the request's charge up to `items` choices, exposures or rewards.
+    pub fn charge(&self, identity: &mut Identity, items: usize) -> Result<()> {
+        self.allowances.spend(identity.source, items.saturating_sub(identity.paid))?;
+        identity.paid = identity.paid.max(items);
+        Ok(())
+    }
+
+    /// Passes on the refusal of a request that was not let in, or could not be parsed.
+    pub async fn turn_away(&self, request: Request, refusal: Error) -> Error {
+        let is_trusted = self.has_secret_key(&request);
+        drop(request);
+        if !is_trusted {
+            self.hold_back().await;
+        }
+        refusal
+    }
+
+    /// Waits a moment before a stranger is refused. One who sends the next
+    /// request as soon as the last is refused would otherwise keep a thread busy.
+    pub async fn hold_back(&self) {
+        if let Ok(_held) = Reservation::new(&self.pools[Purpose::Refusal as usize], None) {
+            tokio::time::sleep(LONGEST_HOLD.mul_f32(rand::random())).await;
+        }
+    }
+
+    pub fn forget_idle_addresses(&self) {
+        self.allowances.forget_idle_addresses();
+    }
+}
+
+/// A request that has been let in.
+pub struct Permit<'a> {
+    admission: &'a Admission,
+    pub identity: Identity,
+    reservation: Reservation,
+}
+
+impl Permit<'_> {
+    /// Reads the request's one message, and hands it to `parse` unpacked.
+    pub async fn parse<T: Send + 'static>(
+        &mut self,
+        engine: &Engine,
+        request: &mut Request,
+        framing: Framing,
+        parse: impl FnOnce(Bytes) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let Self { admission, identity, reservation } = self;
+        let mut charge =
+            |size: usize| admission.charge(identity, (size / BYTES_PER_ITEM).min(limits::BATCH));
+        let body = reservation.read(request, limits::REQUEST_BYTES, &mut charge).await?;
+        let packed = Packed::new(body, framing, request.headers())?;
+        charge(packed.size)?;
+        reservation.grow(packed.extra_bytes()?)?;
+        match identity.role == Role::Browser && packed.size > SMALL_BODY {
+            true => Box::pin(engine.compute(move || parse(packed.unpack()?))).await,
+            false => parse(packed.unpack()?),
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! What the ports lead to: the routes once the store has been read, and a refusal until then.
+
+use std::net::IpAddr;
+use std::sync::{Arc, OnceLock};
+
+use http::StatusCode;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use super::routes::{self, Answer, Routes, TEXT};
+use crate::api::{Audience, Request, Rpc, respond};
+use crate::base::Error;
+
+#[derive(Default)]
+pub struct Gate {
+    pub routes: OnceLock<Arc<Routes>>,
+    /// Why there are no routes yet.
+    pub obstacle: Mutex<String>,
+    pub draining: CancellationToken,
+}
+
+impl Gate {
+    pub fn has_secret_key(&self, request: &Request) -> bool {
+        self.routes.get().is_some_and(|routes| routes.api.admission.has_secret_key(request))
+    }
+
+    pub fn answer(&self, request: Request, peer: IpAddr, audiences: &'static [Audience]) -> Answer {
+        if let Some(routes) = self.routes.get() {
+            return routes.clone().answer(request, peer, audiences);
+        }
+        let response = match request.uri().path() {
+            "/healthz" => respond(StatusCode::OK, TEXT, "ok\n"),
+            "/sdk.js" if audiences.contains(&Audience::Visitors) => routes::sdk(),
+            _ => Rpc::refuse(
+                &request,
+                Error::Unavailable(format!("the server is starting: {}", self.obstacle.lock())),
+            ),
+        };
+        Box::pin(std::future::ready(Ok(response)))
+    }
+}
