@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::process::cpu_seconds;
-use crate::wire::{Grpc, Resp, Wire};
+use crate::wire::{Grpc, KEY, Resp, Wire};
 
 /// How long a load lasts, unless it says otherwise.
 pub const RUN: Duration = Duration::from_secs(2);
@@ -88,7 +88,9 @@ impl<'a> Load<'a> {
             (TcpStream::connect(("127.0.0.1", self.port)).unwrap(), Vec::new());
         socket.set_nodelay(true).and_then(|()| socket.set_nonblocking(true)).unwrap();
         let wire: Box<dyn Wire> = match self.method {
-            Some(method) => Box::new(Grpc::open(&format!("/banditd.v1.{method}"), &mut output)),
+            Some(method) => {
+                Box::new(Grpc::open(&format!("/banditd.v1.{method}"), KEY, &mut output))
+            }
             None => Box::new(Resp::default()),
         };
         Connection { socket, wire, input: Vec::new(), output }

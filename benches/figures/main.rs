@@ -24,13 +24,14 @@ mod scale;
 mod segments;
 mod server;
 mod speed;
+mod strangers;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/it/harness/valkey.rs"]
 mod valkey;
 mod verdicts;
 mod wire;
 
-const PARTS: [(&str, fn()); 22] = [
+const PARTS: [(&str, fn()); 23] = [
     ("speed", speed::throughput),
     ("baseline", baseline::compare),
     ("latency", speed::latency),
@@ -38,6 +39,7 @@ const PARTS: [(&str, fn()); 22] = [
     ("experiments", scale::experiments),
     ("units", scale::units),
     ("overload", scale::overload),
+    ("strangers", strangers::measure),
     ("newsroom", scale::newsroom),
     ("shared", scale::shared),
     ("segments", segments::measure),

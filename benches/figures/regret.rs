@@ -66,9 +66,9 @@ pub fn scenarios() {
     for (name, runs, most) in [
         ("steady", 2_000, 0.9),
         ("delay", 400, 0.75),
-        ("delay-best-joins", 400, 0.25),
-        ("sale-worse-joins", 400, 0.08),
-        ("slump-best-joins", 400, 0.25),
+        ("delay-best-joins", 2_000, 0.25),
+        ("sale-worse-joins", 2_000, 0.08),
+        ("slump-best-joins", 2_000, 0.25),
         ("winner-flips", 400, 0.75),
         ("late-swap", 200, 0.7),
     ] {

@@ -18,7 +18,7 @@ pub const VARIANTS: [&str; 4] = ["a", "b", "c", "d"];
 pub struct Banditd {
     binary: String,
     process: Owned,
-    port: u16,
+    pub port: u16,
     agent: ureq::Agent,
     pub directory: tempfile::TempDir,
 }
@@ -42,7 +42,11 @@ impl Banditd {
             .args(["serve", "--json", "--listen", "127.0.0.1:0", "--data-dir"])
             .arg(directory.path())
             .args(flags);
-        command.env_clear().env("BANDITD_ADMIN_KEY", KEY).stdout(Stdio::piped());
+        command
+            .env_clear()
+            .env("BANDITD_ADMIN_KEY", KEY)
+            .env("BANDITD_BROWSER_KEY", "browser")
+            .stdout(Stdio::piped());
         let mut process = Owned(on_its_own_core(|| command.spawn().unwrap()));
         let greeting =
             BufReader::new(process.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();

@@ -46,11 +46,11 @@ pub struct Grpc {
 }
 
 impl Grpc {
-    pub fn open(path: &str, output: &mut Vec<u8>) -> Self {
+    pub fn open(path: &str, key: &str, output: &mut Vec<u8>) -> Self {
         output.extend(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n");
         frame(output, SETTINGS, 0, 0, &[&[0, 4], &WINDOW.to_be_bytes()[..]].concat());
         frame(output, WINDOW_UPDATE, 0, 0, &WINDOW.to_be_bytes());
-        let bearer = format!("Bearer {KEY}");
+        let bearer = format!("Bearer {key}");
         let fields = [
             (":path", path),
             (":authority", "localhost"),
@@ -73,22 +73,34 @@ impl Grpc {
         }
         Self { headers, next_stream: 1, streams: HashMap::default(), unacknowledged: 0 }
     }
-}
 
-impl Wire for Grpc {
-    fn send(&mut self, request: &[u8], due: Instant, output: &mut Vec<u8>) {
+    /// Starts a call whose message is said to be `length` bytes long, and sends only a little of it.
+    pub fn announce(&mut self, length: u32, output: &mut Vec<u8>) {
+        let stream = self.begin(output);
+        frame(output, DATA, 0, stream, &[&[0], &length.to_be_bytes()[..], &[0; 1_000]].concat());
+    }
+
+    fn begin(&mut self, output: &mut Vec<u8>) -> u32 {
         let stream = self.next_stream;
         frame(output, HEADERS, END_HEADERS, stream, &self.headers);
         if stream == 1 {
             self.headers = vec![0x83, 0x86, 0x80 | 66, 0x80 | 65, 0x80 | 64, 0x80 | 63, 0x80 | 62];
         }
+
+        self.next_stream += 2;
+        stream
+    }
+}
+
+impl Wire for Grpc {
+    fn send(&mut self, request: &[u8], due: Instant, output: &mut Vec<u8>) {
+        let stream = self.begin(output);
         let message = [&[0], &(request.len() as u32).to_be_bytes()[..], request].concat();
         let chunks = message.chunks(16_384);
         for (left, chunk) in (0..chunks.len()).rev().zip(chunks) {
             frame(output, DATA, if left == 0 { END_STREAM } else { 0 }, stream, chunk);
         }
         self.streams.insert(stream, (due, Vec::new()));
-        self.next_stream += 2;
     }
 
     fn receive(

@@ -7,7 +7,7 @@ use base64::engine::general_purpose::STANDARD;
 use bytes::{BufMut, Bytes};
 use http::HeaderMap;
 
-use crate::base::{Error, Result, limits};
+use crate::base::{Error, Result};
 
 /// A gRPC message starts with whether it is compressed, and its length.
 pub const FRAME_HEADER: usize = 5;
@@ -75,10 +75,10 @@ impl Packed {
         Ok(Self { size: stated.unwrap_or(bytes.len()), is_gzipped: is_compressed, bytes })
     }
 
-    /// The memory that unpacking it takes.
-    pub fn extra_bytes(&self) -> Result<usize> {
+    /// The memory that unpacking it takes. Fails if its size is past `limit`.
+    pub fn extra_bytes(&self, limit: usize) -> Result<usize> {
         match self.size {
-            size if size > limits::REQUEST_BYTES => Err(too_large(limits::REQUEST_BYTES)),
+            size if size > limit => Err(too_large(limit)),
             size => Ok(if self.is_gzipped { size } else { 0 }),
         }
     }

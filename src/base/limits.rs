@@ -1,6 +1,7 @@
 //! The stated limits. `docs/api.md` and `docs/settings.md` list them for users.
 
 pub const REQUEST_BYTES: usize = 4 << 20;
+pub const BROWSER_REQUEST_BYTES: usize = 512 << 10;
 pub const BATCH: usize = 1_000;
 pub const BATCH_PAYLOAD_BYTES: usize = 8 << 20;
 pub const EXPERIMENTS: u64 = 100_000;
@@ -23,8 +24,7 @@ pub const LINKED_UNITS: usize = 100;
 pub const IMPORTED_COUNT: u64 = 1_000_000_000_000;
 /// Sets of candidates that are told apart in one stretch of time. Further ones are counted together.
 pub const CANDIDATE_SETS: usize = 16;
-/// Twice the live variants, since a caller may still list retired ones.
-pub const CANDIDATES: usize = 2_000;
+pub const CANDIDATES: usize = LIVE_VARIANTS + RETIRED_VARIANTS;
 /// Fields and items of lists in one call for decisions. Each takes far more memory than its bytes.
 pub const VALUES: usize = 250_000;
 pub const BROWSER_VALUES: usize = 25_000;

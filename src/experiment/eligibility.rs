@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::{Experiment, LifecycleState};
-use crate::base::{Error, Result, Segment, Timestamp, limits, require};
+use crate::base::{Error, Result, Segment, Timestamp, require};
 
 /// What a caller says about a visit.
 #[derive(Clone, Debug, Default)]
@@ -50,8 +50,7 @@ impl<'a> Candidates<'a> {
         if ids.is_empty() {
             return Ok(Self(experiment.variants.live().into()));
         }
-        let most = limits::LIVE_VARIANTS + limits::RETIRED_VARIANTS;
-        require(ids.len() <= most, "candidates", || format!("the limit is {most} of them"))?;
+
         let positions = ids.iter().map(|id| experiment.refer_to("candidates", id));
         let mut positions = positions.collect::<Result<Vec<usize>>>()?;
         positions.retain(|&position| experiment.variants[position].is_live());

@@ -126,15 +126,26 @@ fn interval(analysis: &Analysis<'_>, traffic: &[Traffic]) -> (f64, f64) {
                 analysis.scores.beliefs.iter().map(error).collect()
             })
             .collect();
-    // Among many segments that are alike, each has a leader by luck.
-    let are_alike = analysis.is_segmented() && analysis.gain_from_personalising < CLEAR_GAIN;
     for Traffic { beliefs, epochs, weight, .. } in traffic {
-        let ranking = if are_alike { &analysis.scores.beliefs } else { beliefs };
-        let draws = regret::draws(epochs, beliefs, ranking, &shared, direction, count, rng);
+        let draws = regret::draws(epochs, beliefs, &shared, direction, count, rng);
         for (draw, RegretSample { against_best, against_leader }) in draws.into_iter().enumerate() {
             lows[draw] += weight * analysis.goal_scale() * against_leader;
             highs[draw] += weight * analysis.goal_scale() * against_best;
         }
+    }
+    // Among segments that are alike, each has a leader by luck, so only the leader of all counts.
+    if analysis.is_segmented() && analysis.gain_from_personalising < CLEAR_GAIN {
+        let Analysis { experiment, timeline, scores, .. } = analysis;
+        let all = Traffic::new(
+            experiment,
+            timeline,
+            &sets::members(timeline),
+            scores,
+            &scores.beliefs,
+            1.0,
+        );
+        let draws = regret::draws(&all.epochs, &all.beliefs, &[], direction, count, rng);
+        lows = draws.iter().map(|draw| analysis.goal_scale() * draw.against_leader).collect();
     }
     lows.sort_by(f64::total_cmp);
     highs.sort_by(f64::total_cmp);

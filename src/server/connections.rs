@@ -4,8 +4,9 @@
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
@@ -14,6 +15,10 @@ use crate::api::subscriber;
 
 /// In place of the last use of a connection that has shown a secret key.
 const TRUSTED: u64 = u64::MAX;
+/// Beyond this many HTTP/2 streams of strangers, a connection with `MANY_STREAMS` is closed. Beyond
+/// twice as many, every further stream is reset. A stream takes memory before its request is looked at.
+const STRANGERS_STREAMS: usize = 8_192;
+const MANY_STREAMS: usize = 128;
 
 pub struct Connections {
     room: Arc<Semaphore>,
@@ -21,10 +26,12 @@ pub struct Connections {
     strangers: Mutex<HashMap<IpAddr, HashMap<u64, Arc<Usage>>>>,
     /// How many have been accepted. It also serves as the time of a use.
     accepted: AtomicU64,
+    strangers_streams: AtomicUsize,
 }
 
 struct Usage {
     last: AtomicU64,
+    streams: AtomicUsize,
     evicted: CancellationToken,
 }
 
@@ -39,8 +46,13 @@ pub struct Place {
 
 impl Connections {
     pub fn new(most: usize) -> Arc<Self> {
-        let (strangers, accepted) = Default::default();
-        Arc::new(Self { room: Arc::new(Semaphore::new(most)), strangers, accepted })
+        let (strangers, accepted, strangers_streams) = Default::default();
+        Arc::new(Self {
+            room: Arc::new(Semaphore::new(most)),
+            strangers,
+            accepted,
+            strangers_streams,
+        })
     }
 
     /// Waits only while every connection has shown a secret key.
@@ -50,8 +62,11 @@ impl Connections {
         }
         let room = self.room.clone().acquire_owned().await.ok();
         let (address, number) = (subscriber(peer), self.accepted.fetch_add(1, Relaxed));
-        let usage =
-            Arc::new(Usage { last: AtomicU64::new(number), evicted: CancellationToken::new() });
+        let usage = Arc::new(Usage {
+            last: AtomicU64::new(number),
+            streams: AtomicUsize::new(0),
+            evicted: CancellationToken::new(),
+        });
         self.strangers.lock().entry(address).or_default().insert(number, usage.clone());
         Place { all: self.clone(), address, number, usage, _room: room }
     }
@@ -86,6 +101,10 @@ impl Place {
         &self.usage.evicted
     }
 
+    pub fn executor(&self) -> StreamExecutor {
+        StreamExecutor { all: self.all.clone(), usage: self.usage.clone() }
+    }
+
     fn leave_strangers(&self) {
         let mut strangers = self.all.strangers.lock();
         if strangers
@@ -100,5 +119,37 @@ impl Place {
 impl Drop for Place {
     fn drop(&mut self) {
         self.leave_strangers();
+    }
+}
+
+/// Runs the HTTP/2 streams of one connection.
+#[derive(Clone)]
+pub struct StreamExecutor {
+    all: Arc<Connections>,
+    usage: Arc<Usage>,
+}
+
+impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for StreamExecutor {
+    fn execute(&self, stream: F) {
+        if self.usage.last.load(Relaxed) == TRUSTED {
+            return drop(tokio::spawn(stream));
+        }
+        let all = self.all.strangers_streams.fetch_add(1, Relaxed);
+        let (own, counted) =
+            (self.usage.streams.fetch_add(1, Relaxed), CountedStream(self.clone()));
+        if all > STRANGERS_STREAMS && own > MANY_STREAMS {
+            self.usage.evicted.cancel();
+        } else if all <= 2 * STRANGERS_STREAMS {
+            tokio::spawn(stream.map(move |()| drop(counted)));
+        }
+    }
+}
+
+struct CountedStream(StreamExecutor);
+
+impl Drop for CountedStream {
+    fn drop(&mut self) {
+        self.0.all.strangers_streams.fetch_sub(1, Relaxed);
+        self.0.usage.streams.fetch_sub(1, Relaxed);
     }
 }

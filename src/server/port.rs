@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use hyper::body::Incoming;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use rustix::io::Errno;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -16,7 +16,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio_util::task::TaskTracker;
 
 use super::Config;
-use super::connections::{Connections, Place};
+use super::connections::{Connections, Place, StreamExecutor};
 use super::gate::Gate;
 use super::tls::Tls;
 use super::workers::Workers;
@@ -29,7 +29,7 @@ const HEADER_BYTES: usize = 16 << 10;
 pub struct Port {
     gate: Arc<Gate>,
     audiences: &'static [Audience],
-    http: auto::Builder<TokioExecutor>,
+    max_streams: u32,
     tls: Option<Tls>,
     idle_timeout: Duration,
     connections: Arc<Connections>,
@@ -42,21 +42,25 @@ impl Port {
         tls: Option<Tls>,
         audiences: &'static [Audience],
     ) -> Self {
-        let (mut http, idle_timeout) =
-            (auto::Builder::new(TokioExecutor::new()), *config.idle_timeout);
+        let connections = Connections::new(config.max_connections.get() as usize);
+        let (max_streams, idle_timeout) = (config.max_streams.get(), *config.idle_timeout);
+        Self { gate, audiences, max_streams, tls, idle_timeout, connections }
+    }
+
+    fn http(&self, place: &Place) -> auto::Builder<StreamExecutor> {
+        let mut http = auto::Builder::new(place.executor());
         http.http1()
             .timer(TokioTimer::new())
-            .header_read_timeout(idle_timeout)
+            .header_read_timeout(self.idle_timeout)
             .max_buf_size(HEADER_BYTES);
         http.http2()
             .timer(TokioTimer::new())
             .auto_date_header(false)
             .initial_stream_window_size(256 << 10)
             .max_send_buf_size(128 << 10)
-            .max_concurrent_streams(config.max_streams.get())
+            .max_concurrent_streams(self.max_streams)
             .keep_alive_interval(Duration::from_secs(60));
-        let connections = Connections::new(config.max_connections.get() as usize);
-        Self { gate, audiences, http, tls, idle_timeout, connections }
+        http
     }
 
     pub async fn accept(
@@ -132,8 +136,8 @@ impl Port {
             place.note_request(|| self.gate.has_secret_key(&request));
             self.gate.answer(request, peer, audiences)
         });
-        let mut connection =
-            std::pin::pin!(self.http.serve_connection(TokioIo::new(stream), service));
+        let http = self.http(place);
+        let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(stream), service));
         let idleness = async {
             tokio::time::sleep(self.idle_timeout).await;
             while is_used.swap(false, Relaxed) {

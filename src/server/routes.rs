@@ -102,14 +102,14 @@ impl Routes {
             },
             "/sdk.js" if for_visitors => sdk(),
             _ if for_visitors && is_post && (path == FLAGS || flag.is_some()) => {
-                ofrep::evaluate(&self.api, flag, request, peer).await
+                Box::pin(ofrep::evaluate(&self.api, flag, request, peer)).await
             }
-            "/metrics" if for_operators => self.metrics(request, peer).await,
+            "/metrics" if for_operators => Box::pin(self.metrics(request, peer)).await,
             _ if StandardServices::serves(&path) => {
                 self.standard.call(&self.api.admission, request, peer).await
             }
             _ if for_operators && !path.starts_with("/banditd.") => {
-                self.page(request, peer).await.unwrap_or_else(plain_refusal)
+                Box::pin(self.page(request, peer)).await.unwrap_or_else(plain_refusal)
             }
             _ => Rpc::not_found(&request),
         }

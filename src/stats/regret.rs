@@ -63,13 +63,12 @@ pub struct RegretSample {
     pub against_leader: f64,
 }
 
-/// The total regret in each of `count` draws from the beliefs. The means of `ranking` say who leads.
-/// `shared` may have a row for each draw, with the error in each variant's log rate that this
-/// segment shares with the others.
+/// The total regret in each of `count` draws from the beliefs. `shared` may have a row for each
+/// draw, with the error in each variant's log rate that this segment shares with the others.
 pub fn draws(
     epochs: &[Epoch],
     beliefs: &[Beta],
-    ranking: &[Beta],
+
     shared: &[Vec<f64>],
     direction: Direction,
     count: usize,
@@ -84,7 +83,7 @@ pub fn draws(
         }
     }
     let lead = |(available, n): (&&[usize], &f64)| {
-        (available[direction.best(available.iter().map(|&k| ranking[k].mean()))], *n)
+        (available[direction.best(available.iter().map(|&k| beliefs[k].mean()))], *n)
     };
     let leaders: Vec<(usize, f64)> = by_available.iter().map(lead).collect();
     let arms: Vec<Arm> = beliefs.iter().map(|&belief| belief.into()).collect();

@@ -47,8 +47,16 @@ fn a_packed_batch_of_a_million_items_is_refused_and_charged() {
         .map(|_| text(&browser.post(&Client::path("BatchChoose"), &bomb).json()["message"]))
         .collect();
     assert!(
-        messages[0].contains("batch is 1000") && messages[7].contains("items a second"),
+        messages[0].contains("512 KiB") && messages[7].contains("items a second"),
         "{messages:?}"
+    );
+
+    assert!(
+        browser
+            .key("server")
+            .post(&Client::path("BatchChoose"), &bomb)
+            .text()
+            .contains("batch is 1000")
     );
 
     tokio::runtime::Runtime::new().unwrap().block_on(async {

@@ -188,13 +188,15 @@ impl Permit<'_> {
         parse: impl FnOnce(Bytes) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let Self { admission, identity, reservation } = self;
+        let is_browser = identity.role == Role::Browser;
+        let limit = if is_browser { limits::BROWSER_REQUEST_BYTES } else { limits::REQUEST_BYTES };
         let mut charge =
             |size: usize| admission.charge(identity, (size / BYTES_PER_ITEM).min(limits::BATCH));
-        let body = reservation.read(request, limits::REQUEST_BYTES, &mut charge).await?;
+        let body = reservation.read(request, limit, &mut charge).await?;
         let packed = Packed::new(body, framing, request.headers())?;
         charge(packed.size)?;
-        reservation.grow(packed.extra_bytes()?)?;
-        match identity.role == Role::Browser && packed.size > SMALL_BODY {
+        reservation.grow(packed.extra_bytes(limit)?)?;
+        match is_browser && packed.size > SMALL_BODY {
             true => Box::pin(engine.compute(move || parse(packed.unpack()?))).await,
             false => parse(packed.unpack()?),
         }

@@ -51,7 +51,7 @@ impl Purpose {
             Self::HealthCheck => (512, 8 << 10),
             Self::HealthWatch => (2_048, 8 << 10),
             Self::Reflection => (64, 512 << 10),
-            Self::Refusal => (8_192, 4 << 10),
+            Self::Refusal => (4_096, 4 << 10),
         }
     }
 }

@@ -13,7 +13,7 @@ use crate::base::{Result, Shard};
 use crate::store::Records;
 use crate::store::schema::{Collection, Key};
 
-type Fields = Vec<(Vec<u8>, Vec<u8>)>;
+pub type Fields = Vec<(Vec<u8>, Vec<u8>)>;
 
 pub struct Servers {
     /// A connection to each primary, the catalog's first.

@@ -13,7 +13,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::error::unreachable;
 use super::pool::shards;
-use super::scan::Servers;
+use super::scan::{Fields, Servers};
 use super::topology::Topology;
 use super::{log, names};
 use crate::base::{Error, Result, Shard};
@@ -109,8 +109,7 @@ impl Shards {
         scan.arg(names::name(shard, "snapshot")).arg(cursor).arg("COUNT").arg(1_000);
         let prefix = format!("{}:", names::name(shard, collection.name()));
         scan.arg("MATCH").arg(format!("{prefix}*"));
-        let (next, fields): (u64, Vec<(Vec<u8>, Vec<u8>)>) =
-            self.servers.query(shard, scan).await?;
+        let (next, fields): (u64, Fields) = self.servers.query(shard, scan).await?;
         if next == 0 {
             self.step(shard, "open", LEASE).await?.ok_or_else(lapsed)?;
         }

@@ -38,8 +38,11 @@ pub fn under_traffic(clients: &[Client], events: impl FnOnce(&dyn Fn(usize))) ->
             let visit =
                 json!({ "experimentId": "e", "unitId": format!("{worker}.{}", rewards.len()) });
             let choice = persist(clients, &mut turn, "Choose", visit.clone());
-            let reward =
-                if worker % 2 == 0 { visit } else { json!({ "decisionId": choice["decisionId"] }) };
+            let reward = if worker.is_multiple_of(2) {
+                visit
+            } else {
+                json!({ "decisionId": choice["decisionId"] })
+            };
             persist(clients, &mut turn, "Reward", reward.clone());
             rewards.push(reward);
             done.fetch_add(1, SeqCst);
