@@ -38,3 +38,7 @@ pub fn lift(lift: f64) -> String {
 pub fn between(figure: fn(f64) -> String, low: f64, high: f64) -> String {
     format!("{} to {}", figure(low), figure(high))
 }
+
+pub fn time_left(days: u32) -> String {
+    format!("About {} left.", if days == 1 { "a day".into() } else { format!("{days} days") })
+}

@@ -252,7 +252,7 @@ export function createClient(options) {
       if (!choice) return { variant: fallback, reason: "FALLBACK", expose: async () => {} };
       const { variantId: variant, payload, decisionId, reason } = choice;
       if (inPage && reason === "REASON_FORCED") forced.set(request.experimentId, variant);
-      const counts = reason === "REASON_SAMPLED" || reason === "REASON_STICKY";
+      const counts = reason === "REASON_SAMPLED" || reason === "REASON_STICKY" || choice.forHoldout;
       /** @type {Promise<void> | undefined} */
       let exposed;
       const count = () => (isStranger ? exposeOnConsent(request, choice) : expose(decisionId, request.unitId));

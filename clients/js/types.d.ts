@@ -99,6 +99,7 @@ export interface Answer {
   payload?: unknown;
   decisionId: string;
   reason: string;
+  forHoldout?: boolean;
 }
 
 export function createClient(options: Options): Client;

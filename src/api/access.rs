@@ -1,10 +1,10 @@
 //! Which roles may call what. In each list the least powerful role that suits comes first, and a
 //! refusal suggests that one.
 
-use super::keys::Role::{self, Admin, Browser, Server, Viewer};
+use crate::base::Role::{self, Admin, Browser, Editor, Server, Viewer};
 
 pub const OFREP: &[Role] = &[Server, Browser, Admin];
-pub const METRICS: &[Role] = &[Viewer, Admin];
+pub const METRICS: &[Role] = &[Viewer, Editor, Admin];
 
 /// A method that is not listed here is not served.
 const METHODS: &[(&str, &[Role])] = &[
@@ -14,24 +14,38 @@ const METHODS: &[(&str, &[Role])] = &[
     ("banditd.v1.DecisionService.Reward", &[Server, Browser, Admin]),
     ("banditd.v1.DecisionService.BatchReward", &[Server, Browser, Admin]),
     ("banditd.v1.DecisionService.LinkUnits", &[Server, Admin]),
-    ("banditd.v1.ExperimentService.GetExperiment", &[Viewer, Admin]),
-    ("banditd.v1.ExperimentService.ListExperiments", &[Viewer, Admin]),
-    ("banditd.v1.ExperimentService.GetReport", &[Viewer, Admin]),
-    ("banditd.v1.ExperimentService.ListSegments", &[Viewer, Admin]),
-    ("banditd.v1.ExperimentService.ExportCounts", &[Viewer, Admin]),
-    ("banditd.v1.ExperimentService.CreateExperiment", &[Admin]),
-    ("banditd.v1.ExperimentService.UpdateExperiment", &[Admin]),
+    ("banditd.v1.ExperimentService.GetExperiment", &[Viewer, Editor, Admin]),
+    ("banditd.v1.ExperimentService.ListExperiments", &[Viewer, Editor, Admin]),
+    ("banditd.v1.ExperimentService.GetReport", &[Viewer, Editor, Admin]),
+    ("banditd.v1.ExperimentService.ListSegments", &[Viewer, Editor, Admin]),
+    ("banditd.v1.ExperimentService.ExportCounts", &[Viewer, Editor, Admin]),
+    ("banditd.v1.ExperimentService.ListRevisions", &[Viewer, Editor, Admin]),
+    // A viewer may only validate.
+    ("banditd.v1.ExperimentService.ApplyExperiments", &[Viewer, Editor, Admin]),
+    ("banditd.v1.ExperimentService.ReopenExperiment", &[Editor, Admin]),
+    ("banditd.v1.ExperimentService.RestoreVariant", &[Editor, Admin]),
+    ("banditd.v1.ExperimentService.CreateExperiment", &[Editor, Admin]),
+    ("banditd.v1.ExperimentService.UpdateExperiment", &[Editor, Admin]),
     ("banditd.v1.ExperimentService.DeleteExperiment", &[Admin]),
-    ("banditd.v1.ExperimentService.PauseExperiment", &[Admin]),
-    ("banditd.v1.ExperimentService.ResumeExperiment", &[Admin]),
-    ("banditd.v1.ExperimentService.ConcludeExperiment", &[Admin]),
-    ("banditd.v1.ExperimentService.AddVariant", &[Admin]),
-    ("banditd.v1.ExperimentService.RetireVariant", &[Admin]),
-    ("banditd.v1.ExperimentService.ImportCounts", &[Admin]),
+    ("banditd.v1.ExperimentService.PauseExperiment", &[Editor, Admin]),
+    ("banditd.v1.ExperimentService.ResumeExperiment", &[Editor, Admin]),
+    ("banditd.v1.ExperimentService.ConcludeExperiment", &[Editor, Admin]),
+    ("banditd.v1.ExperimentService.AddVariant", &[Editor, Admin]),
+    ("banditd.v1.ExperimentService.RetireVariant", &[Editor, Admin]),
+    ("banditd.v1.ExperimentService.ImportCounts", &[Editor, Admin]),
     ("banditd.v1.ExperimentService.ForgetUnit", &[Admin]),
+    ("banditd.v1.ExperimentService.CreateKey", &[Admin]),
+    ("banditd.v1.ExperimentService.ListKeys", &[Admin]),
+    ("banditd.v1.ExperimentService.RevokeKey", &[Admin]),
     ("banditd.v1.BackupService.Backup", &[Admin]),
     ("banditd.v1.BackupService.Restore", &[Admin]),
 ];
+
+/// Whether a method concerns all experiments, so that a key with a prefix may not call it.
+pub fn needs_full_reach(method: &str) -> bool {
+    ["LinkUnits", "ForgetUnit", "CreateKey", "ListKeys", "RevokeKey", "Backup", "Restore"]
+        .contains(&method)
+}
 
 /// The roles that may call the method with this full name.
 pub fn roles(method: &str) -> Option<&'static [Role]> {

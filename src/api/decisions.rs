@@ -12,8 +12,8 @@ use crate::engine::serve::{self, Choice, ExperimentCredit};
 
 type Reply<T> = Result<Response<T>, Status>;
 
-fn open<T>(request: Request<T>) -> Result<(Identity, T), Status> {
-    let identity = request.extensions().get().copied();
+pub(super) fn open<T>(mut request: Request<T>) -> Result<(Identity, T), Status> {
+    let identity = request.extensions_mut().remove();
     Ok((
         identity.ok_or_else(|| Status::unauthenticated("no key was checked"))?,
         request.into_inner(),
@@ -60,7 +60,7 @@ pub(super) async fn choose_each(
         let is_bot = identity.is_crawler(&request.user_agent);
         wire::choice_request(request, is_bot)
     });
-    Ok(each(requests, |requests| serve::choose(&api.engine, identity.caller(), requests)).await)
+    Ok(each(requests, |requests| serve::choose(&api.engine, &identity.caller, requests)).await)
 }
 
 async fn reward_each(
@@ -73,7 +73,7 @@ async fn reward_each(
     api.admission.charge(&mut identity, requests.len() + exposures)?;
     let requests = requests.into_iter().map(|request| request?.try_into());
     let results =
-        each(requests, |requests| serve::reward(&api.engine, identity.caller(), requests)).await;
+        each(requests, |requests| serve::reward(&api.engine, &identity.caller, requests)).await;
     let credit = |credit: &ExperimentCredit| {
         api.metrics.count_reward(credit.credit.outcome);
         credit.into()
@@ -111,7 +111,7 @@ impl DecisionService for Api {
     async fn expose(&self, request: Request<proto::ExposeRequest>) -> Reply<proto::ExposeResponse> {
         let (identity, request) = open(request)?;
 
-        let outcome = serve::expose(&self.engine, identity.caller(), &request.decision_id).await?;
+        let outcome = serve::expose(&self.engine, &identity.caller, &request.decision_id).await?;
         Ok(Response::new(proto::ExposeResponse { outcome: proto::Outcome::from(outcome).into() }))
     }
 

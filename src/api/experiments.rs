@@ -8,11 +8,11 @@ use serde::de::DeserializeOwned;
 use tonic::{Request, Response, Status};
 
 use super::proto::experiment_service_server::ExperimentService;
-use super::{Api, mask, proto, wire};
-use crate::base::{Error, Result, Segment, require};
-use crate::engine::admin::{self, Change};
+use super::{Api, decisions, keys, mask, proto, wire};
+use crate::base::{Caller, Error, Result, Role, Segment, require};
+use crate::engine::admin::{self, Change, Wanted};
 use crate::engine::serve;
-use crate::experiment::Experiment;
+use crate::experiment::{Draft, Experiment};
 use crate::report::Report;
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -44,8 +44,29 @@ fn show(api: &Api, experiment: &Experiment) -> Reply<proto::Experiment> {
     Ok(Response::new(wire::show_experiment(experiment, api.engine.now())))
 }
 
-async fn change(api: &Api, id: &str, etag: String, change: Change) -> Reply<proto::Experiment> {
-    show(api, &admin::change(&api.engine, id, etag, change).await?)
+fn open<T>(request: Request<T>) -> Result<(Caller, T), Status> {
+    decisions::open(request).map(|(identity, request)| (identity.caller, request))
+}
+
+/// As many of `items` as fit on a page.
+fn fitting<T: Message>(items: impl Iterator<Item = T>) -> Vec<T> {
+    let mut bytes = 0;
+    let fits = |item: &T| {
+        let is_first = bytes == 0;
+        bytes += item.encoded_len();
+        is_first || bytes <= PAGE_BYTES
+    };
+    items.take_while(fits).collect()
+}
+
+async fn change(
+    api: &Api,
+    caller: &Caller,
+    id: &str,
+    etag: String,
+    change: Change,
+) -> Reply<proto::Experiment> {
+    show(api, &admin::change(&api.engine, caller, id, etag, change).await?)
 }
 
 #[tonic::async_trait]
@@ -54,44 +75,46 @@ impl ExperimentService for Api {
         &self,
         request: Request<proto::CreateExperimentRequest>,
     ) -> Reply<proto::Experiment> {
-        let request = request.into_inner();
+        let (caller, request) = open(request)?;
         let draft = required("experiment", request.experiment)?.try_into()?;
-        show(self, &admin::create(&self.engine, draft, request.validate_only).await?)
+        show(self, &admin::create(&self.engine, &caller, draft, request.validate_only).await?)
     }
 
     async fn get_experiment(
         &self,
         request: Request<proto::GetExperimentRequest>,
     ) -> Reply<proto::Experiment> {
-        show(self, &admin::get(&self.engine, &request.get_ref().experiment_id).await?.experiment())
+        let (caller, proto::GetExperimentRequest { experiment_id, revision }) = open(request)?;
+        require(revision >= 0, "revision", || "may not be negative".into())?;
+        let experiment = admin::get(&self.engine, &caller, &experiment_id).await?.experiment();
+        if revision == 0 {
+            return show(self, &experiment);
+        }
+        let past = admin::revision(&self.engine, &experiment, revision as u64).await?;
+        Ok(Response::new(wire::show_experiment(&past.experiment, past.time)))
     }
 
     async fn list_experiments(
         &self,
         request: Request<proto::ListExperimentsRequest>,
     ) -> Reply<proto::ListExperimentsResponse> {
-        let request = request.into_inner();
+        let (caller, request) = open(request)?;
         let size = page_size(request.page_size, 100, 1_000)?;
         let after: String = cursor(&request.page_token)?.unwrap_or_default();
         let ((catalog, _), now) = (self.engine.sync().await?, self.engine.now());
         let list = move || {
-            let (states, mut bytes) = (catalog.page(&after, size + 1), 0);
+            let states = catalog.page(&caller, &after, size + 1);
             let shown = states
                 .iter()
                 .take(size)
                 .map(|state| wire::show_experiment(&state.experiment(), now));
-            let fits = |experiment: &proto::Experiment| {
-                let is_first = bytes == 0;
-                bytes += experiment.encoded_len();
-                is_first || bytes <= PAGE_BYTES
-            };
-            let experiments: Vec<_> = shown.take_while(fits).collect();
+            let experiments = fitting(shown);
             let last = experiments.last().filter(|_| experiments.len() < states.len());
             let next_page_token = token(last.map(|last| &last.id));
             Ok(proto::ListExperimentsResponse {
                 experiments,
                 next_page_token,
-                total_size: catalog.count() as i64,
+                total_size: catalog.count(&caller) as i64,
             })
         };
         Ok(Response::new(self.engine.compute(list).await?))
@@ -101,67 +124,136 @@ impl ExperimentService for Api {
         &self,
         request: Request<proto::UpdateExperimentRequest>,
     ) -> Reply<proto::Experiment> {
-        let request = request.into_inner();
+        let (caller, request) = open(request)?;
         let new = required("experiment", request.experiment)?;
         let (id, etag) = (new.id.clone(), new.etag.clone());
         let paths = request.update_mask.unwrap_or_default().paths;
+        // Sending a whole experiment says how it is to be, and may find it so.
+        let (dry_run, keep_evidence) = (request.validate_only, request.keep_evidence);
+        let may_do_nothing = dry_run || paths == ["*"];
         let reviser = Box::new(move |old: &Experiment| {
-            mask::apply(&old.draft().into(), &new, &paths)?.try_into()
+            let winner = old.winner().map_or("", |winner| winner.id.as_str());
+            require(new.winner.is_empty() || new.winner == winner, "winner", || {
+                "is set by concluding, and not by an update".into()
+            })?;
+            let old = old.draft().into();
+            let merged = mask::apply(&old, &new, &paths)?;
+            proto::Experiment {
+                mode: if merged.mode == 0 { old.mode } else { merged.mode },
+                ..merged
+            }
+            .try_into()
         });
-        change(self, &id, etag, Change::Revise { reviser, dry_run: request.validate_only }).await
+        change(
+            self,
+            &caller,
+            &id,
+            etag,
+            Change::Revise { reviser, keep_evidence, dry_run, may_do_nothing },
+        )
+        .await
+    }
+
+    async fn apply_experiments(
+        &self,
+        request: Request<proto::ApplyExperimentsRequest>,
+    ) -> Reply<proto::ApplyExperimentsResponse> {
+        let (caller, proto::ApplyExperimentsRequest { experiments, validate_only, keep_evidence }) =
+            open(request)?;
+        if caller.role == Role::Viewer && !validate_only {
+            return Err(Error::Denied(
+                "the viewer key may only validate (--dry-run); use the admin key".into(),
+            )
+            .into());
+        }
+        let want = |(index, experiment): (usize, proto::Experiment)| {
+            let (states_mode, etag) = (experiment.mode != 0, experiment.etag.clone());
+            let draft = Draft::try_from(experiment)
+                .map_err(|error| error.within(format_args!("experiments[{index}]")))?;
+            Ok(Wanted { draft, states_mode, etag })
+        };
+        let wanted = experiments.into_iter().enumerate().map(want).collect::<Result<_>>()?;
+        let applied =
+            admin::apply(&self.engine, &caller, wanted, keep_evidence, validate_only).await?;
+        let show = |experiment: Experiment| wire::show_experiment(&experiment, self.engine.now());
+        let result = |(before, after): (Option<_>, _)| proto::AppliedExperiment {
+            before: before.map(show),
+            after: Some(show(after)),
+        };
+        Ok(Response::new(proto::ApplyExperimentsResponse {
+            results: applied.into_iter().map(result).collect(),
+        }))
     }
 
     async fn delete_experiment(
         &self,
         request: Request<proto::DeleteExperimentRequest>,
     ) -> Reply<()> {
-        let request = request.into_inner();
-        Ok(Response::new(admin::delete(&self.engine, &request.experiment_id, request.etag).await?))
+        let (caller, request) = open(request)?;
+        Ok(Response::new(
+            admin::delete(&self.engine, &caller, &request.experiment_id, request.etag).await?,
+        ))
     }
 
     async fn pause_experiment(
         &self,
         request: Request<proto::PauseExperimentRequest>,
     ) -> Reply<proto::Experiment> {
-        let request = request.into_inner();
-        change(self, &request.experiment_id, request.etag, Change::Pause).await
+        let (caller, request) = open(request)?;
+        change(self, &caller, &request.experiment_id, request.etag, Change::Pause).await
     }
 
     async fn resume_experiment(
         &self,
         request: Request<proto::ResumeExperimentRequest>,
     ) -> Reply<proto::Experiment> {
-        let request = request.into_inner();
-        change(self, &request.experiment_id, request.etag, Change::Resume).await
+        let (caller, request) = open(request)?;
+        change(self, &caller, &request.experiment_id, request.etag, Change::Resume).await
     }
 
     async fn conclude_experiment(
         &self,
         request: Request<proto::ConcludeExperimentRequest>,
     ) -> Reply<proto::Experiment> {
-        let request = request.into_inner();
-        change(self, &request.experiment_id, request.etag, Change::Conclude(request.variant_id))
-            .await
+        let (caller, request) = open(request)?;
+        change(
+            self,
+            &caller,
+            &request.experiment_id,
+            request.etag,
+            Change::Conclude(request.variant_id),
+        )
+        .await
+    }
+
+    async fn reopen_experiment(
+        &self,
+        request: Request<proto::ReopenExperimentRequest>,
+    ) -> Reply<proto::Experiment> {
+        let (caller, request) = open(request)?;
+        change(self, &caller, &request.experiment_id, request.etag, Change::Reopen).await
     }
 
     async fn add_variant(
         &self,
         request: Request<proto::AddVariantRequest>,
     ) -> Reply<proto::Experiment> {
-        let request = request.into_inner();
+        let (caller, request) = open(request)?;
         let variant = required("variant", request.variant)?
             .try_into()
             .map_err(|e: Error| e.within("variant"))?;
-        change(self, &request.experiment_id, request.etag, Change::AddVariant(variant)).await
+        change(self, &caller, &request.experiment_id, request.etag, Change::AddVariant(variant))
+            .await
     }
 
     async fn retire_variant(
         &self,
         request: Request<proto::RetireVariantRequest>,
     ) -> Reply<proto::Experiment> {
-        let request = request.into_inner();
+        let (caller, request) = open(request)?;
         change(
             self,
+            &caller,
             &request.experiment_id,
             request.etag,
             Change::RetireVariant(request.variant_id),
@@ -169,10 +261,43 @@ impl ExperimentService for Api {
         .await
     }
 
+    async fn restore_variant(
+        &self,
+        request: Request<proto::RestoreVariantRequest>,
+    ) -> Reply<proto::Experiment> {
+        let (caller, proto::RestoreVariantRequest { experiment_id, variant_id, etag }) =
+            open(request)?;
+        change(self, &caller, &experiment_id, etag, Change::RestoreVariant(variant_id)).await
+    }
+
+    async fn list_revisions(
+        &self,
+        request: Request<proto::ListRevisionsRequest>,
+    ) -> Reply<proto::ListRevisionsResponse> {
+        let (caller, request) = open(request)?;
+        let (size, newest) = (
+            page_size(request.page_size, 100, 1_000)?,
+            cursor(&request.page_token)?.unwrap_or(u64::MAX),
+        );
+        let experiment =
+            admin::get(&self.engine, &caller, &request.experiment_id).await?.experiment();
+        // Only about a page of them is read, however large they are.
+        let usual_bytes =
+            200 + experiment.variants.live().len() * (50 + experiment.variants.largest_payload());
+        let size = size.min(PAGE_BYTES.div_ceil(usual_bytes));
+        let found = admin::revisions(&self.engine, &experiment, newest, size + 1).await?;
+        let count = found.len();
+        let revisions: Vec<proto::Revision> = fitting(found.into_iter().take(size).map(Into::into));
+        let next =
+            revisions.last().filter(|_| revisions.len() < count).map(|last| last.number as u64 - 1);
+        Ok(Response::new(proto::ListRevisionsResponse { revisions, next_page_token: token(next) }))
+    }
+
     async fn get_report(&self, request: Request<proto::GetReportRequest>) -> Reply<proto::Report> {
-        let proto::GetReportRequest { experiment_id, segment } = request.into_inner();
+        let (caller, proto::GetReportRequest { experiment_id, segment }) = open(request)?;
         let path = Segment::parse(&segment)?;
-        let (state, now) = (admin::get(&self.engine, &experiment_id).await?, self.engine.now());
+        let (state, now) =
+            (admin::get(&self.engine, &caller, &experiment_id).await?, self.engine.now());
         let report = move || state.analyse(&path, now, Report::of);
         let report = self.engine.compute(report).await?;
         Ok(Response::new(proto::Report { experiment_id, segment, ..report.into() }))
@@ -182,12 +307,12 @@ impl ExperimentService for Api {
         &self,
         request: Request<proto::ListSegmentsRequest>,
     ) -> Reply<proto::ListSegmentsResponse> {
-        let request = request.into_inner();
+        let (caller, request) = open(request)?;
         let (top, order) = (Segment::parse(&request.segment)?, wire::segment_order(request.order)?);
         let size = page_size(request.page_size, 100, 1_000)?;
         let start = cursor::<u32>(&request.page_token)?.unwrap_or(0) as usize;
         let (state, now) =
-            (admin::get(&self.engine, &request.experiment_id).await?, self.engine.now());
+            (admin::get(&self.engine, &caller, &request.experiment_id).await?, self.engine.now());
         let list = move || state.segments(&top, order, start..start + size + 1, now);
         let found = self.engine.compute(list).await?;
         Ok(Response::new(proto::ListSegmentsResponse {
@@ -200,10 +325,10 @@ impl ExperimentService for Api {
         &self,
         request: Request<proto::ExportCountsRequest>,
     ) -> Reply<proto::ExportCountsResponse> {
-        let request = request.into_inner();
+        let (caller, request) = open(request)?;
         let (size, from) =
             (page_size(request.page_size, 10_000, 10_000)?, cursor(&request.page_token)?);
-        let state = admin::get(&self.engine, &request.experiment_id).await?;
+        let state = admin::get(&self.engine, &caller, &request.experiment_id).await?;
         let (rows, next) = self.engine.compute(move || state.export(from, size)).await?;
         let rows = rows.into_iter().map(Into::into).collect();
         Ok(Response::new(proto::ExportCountsResponse { rows, next_page_token: token(next) }))
@@ -213,11 +338,12 @@ impl ExperimentService for Api {
         &self,
         request: Request<proto::ImportCountsRequest>,
     ) -> Reply<proto::ImportCountsResponse> {
-        let proto::ImportCountsRequest { experiment_id, import_id, rows, validate_only } =
-            request.into_inner();
+        let (caller, proto::ImportCountsRequest { experiment_id, import_id, rows, validate_only }) =
+            open(request)?;
         let rows = wire::each_of("rows", rows)?;
         let duplicate =
-            admin::import(&self.engine, &experiment_id, import_id, rows, validate_only).await?;
+            admin::import(&self.engine, &caller, &experiment_id, import_id, rows, validate_only)
+                .await?;
         Ok(Response::new(proto::ImportCountsResponse { duplicate }))
     }
 
@@ -228,5 +354,29 @@ impl ExperimentService for Api {
         let assignment_count =
             serve::forget(&self.engine, &request.get_ref().unit_id).await? as i64;
         Ok(Response::new(proto::ForgetUnitResponse { assignment_count }))
+    }
+
+    async fn create_key(&self, request: Request<proto::CreateKeyRequest>) -> Reply<proto::Key> {
+        let (maker, request) = open(request)?;
+        let holder = Caller::try_from(required("key", request.key)?)?;
+        let secret = keys::generate(holder.role);
+        let key = admin::create_key(&self.engine, holder, &secret).await?;
+        tracing::info!("{} has made the key \"{}\"", maker.name, key.caller.name);
+        Ok(Response::new(proto::Key { secret, ..key.into() }))
+    }
+
+    async fn list_keys(
+        &self,
+        _: Request<proto::ListKeysRequest>,
+    ) -> Reply<proto::ListKeysResponse> {
+        let keys = admin::list_keys(&self.engine).await?.into_iter().map(Into::into).collect();
+        Ok(Response::new(proto::ListKeysResponse { keys }))
+    }
+
+    async fn revoke_key(&self, request: Request<proto::RevokeKeyRequest>) -> Reply<()> {
+        let (caller, proto::RevokeKeyRequest { name }) = open(request)?;
+        admin::revoke_key(&self.engine, name.clone()).await?;
+        tracing::info!("{} has revoked the key \"{name}\"", caller.name);
+        Ok(Response::new(()))
     }
 }

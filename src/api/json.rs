@@ -61,7 +61,7 @@ pub fn mark_float_payloads(message: &mut DynamicMessage, json: &[u8]) {
             let _ =
                 message.try_set_field_by_name("payload_is_float", prost_reflect::Value::Bool(true));
         }
-        for name in ["experiment", "variants", "variant"] {
+        for name in ["experiments", "experiment", "variants", "variant"] {
             if message.has_field_by_name(name)
                 && let Some(value) = message.get_field_by_name_mut(name)
             {
@@ -69,7 +69,7 @@ pub fn mark_float_payloads(message: &mut DynamicMessage, json: &[u8]) {
             }
         }
     }
-    if message.has_field_by_name("experiment") || message.has_field_by_name("variant") {
+    if ["experiments", "experiment", "variant"].iter().any(|name| message.has_field_by_name(name)) {
         mark_within(message, &serde_json::from_slice(json).unwrap_or_default());
     }
 }

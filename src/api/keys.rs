@@ -1,4 +1,4 @@
-//! The four roles, and the keys that give them.
+//! The keys that a server accepts, and where the built-in ones come from.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -6,47 +6,14 @@ use std::path::Path;
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use constant_time_eq::constant_time_eq;
-use serde::{Deserialize, Serialize};
 
-use crate::base::{Result, require};
+use crate::base::{Caller, NamedKey, Result, Role, require};
+use crate::engine::NamedKeys;
 
-/// What a key may do.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
-)]
-#[serde(rename_all = "lowercase")]
-pub enum Role {
-    /// Everything
-    Admin,
-    /// Read experiments, reports, the dashboard and metrics
-    Viewer,
-    /// Choose, expose, reward and link units
-    Server,
-    /// Choose, expose and reward, as far as an experiment's browser_access allows
-    Browser,
-}
-
-impl Role {
-    pub(crate) const ALL: [Self; 4] = [Self::Admin, Self::Viewer, Self::Server, Self::Browser];
-
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Admin => "admin",
-            Self::Viewer => "viewer",
-            Self::Server => "server",
-            Self::Browser => "browser",
-        }
-    }
-
-    pub(crate) fn variable(self) -> String {
-        format!("BANDITD_{}_KEY", self.name().to_uppercase())
-    }
-
-    /// The keys that the environment sets for this role.
-    pub(crate) fn keys_from_environment(self) -> Vec<String> {
-        let list = std::env::var(self.variable()).unwrap_or_default();
-        list.split(',').map(str::trim).filter(|key| !key.is_empty()).map(Into::into).collect()
-    }
+/// The keys that the environment sets for `role`.
+pub fn from_environment(role: Role) -> Vec<String> {
+    let list = std::env::var(role.variable()).unwrap_or_default();
+    list.split(',').map(str::trim).filter(|key| !key.is_empty()).map(Into::into).collect()
 }
 
 /// One generated key for each role that has one.
@@ -77,11 +44,14 @@ pub fn write(directory: &Path, keys: &Generated) -> std::io::Result<()> {
 }
 
 /// The keys that a server accepts.
-#[derive(Clone, Debug)]
-pub struct Keys(Vec<(Role, String)>);
+#[derive(Clone)]
+pub struct Keys {
+    built_in: Vec<(Role, String)>,
+    named: NamedKeys,
+}
 
 impl Keys {
-    pub fn new(keys: Vec<(Role, String)>) -> Result<Self> {
+    pub fn new(keys: Vec<(Role, String)>, named: NamedKeys) -> Result<Self> {
         for (role, key) in &keys {
             let variable = role.variable();
             require(key.bytes().all(|byte| byte.is_ascii_graphic()), &variable, || {
@@ -93,17 +63,45 @@ impl Keys {
                 || "shares a key with another role; give each role keys of its own".into(),
             )?;
         }
-        Ok(Self(keys))
+        Ok(Self { built_in: keys, named })
     }
 
-    pub fn role(&self, key: &[u8]) -> Option<Role> {
-        self.0
+    pub fn caller(&self, key: &[u8]) -> Option<Caller> {
+        match self.built_in.iter().find(|(_, known)| constant_time_eq(known.as_bytes(), key)) {
+            Some((role, _)) => Some(Caller::of(*role)),
+            None => self.named.load().get(&NamedKey::digest_of(key)).map(|key| key.caller.clone()),
+        }
+    }
+
+    /// Every key's caller, with a text that lasts just as long as that key and that no stranger knows.
+    pub fn with_secrets(&self) -> Vec<(Caller, String)> {
+        let (built_in, named) = (
+            self.built_in.iter().map(|(role, key)| (Caller::of(*role), key.clone())),
+            self.named.load(),
+        );
+        built_in
+            .chain(
+                named.values().map(|key| (key.caller.clone(), URL_SAFE_NO_PAD.encode(key.digest))),
+            )
+            .collect()
+    }
+
+    /// The same for one key.
+    pub fn with_secret(&self, key: &str) -> Option<(Caller, String)> {
+        let is_built_in = self
+            .built_in
             .iter()
-            .find(|(_, known)| constant_time_eq(known.as_bytes(), key))
-            .map(|found| found.0)
+            .any(|(_, known)| constant_time_eq(known.as_bytes(), key.as_bytes()));
+        let secret = if is_built_in {
+            key.into()
+        } else {
+            URL_SAFE_NO_PAD.encode(NamedKey::digest_of(key.as_bytes()))
+        };
+        Some((self.caller(key.as_bytes())?, secret))
     }
 
+    /// The built-in keys of `role`.
     pub fn of(&self, role: Role) -> impl Iterator<Item = &str> {
-        self.0.iter().filter(move |key| key.0 == role).map(|key| key.1.as_str())
+        self.built_in.iter().filter(move |key| key.0 == role).map(|key| key.1.as_str())
     }
 }

@@ -122,7 +122,9 @@ fn experiments(mut states: Vec<Arc<ExperimentState>>, now: Timestamp) -> Result<
         let series = SERIES_BYTES + experiment.id.as_str().len();
         let variants =
             experiment.variants.live().iter().map(|&k| experiment.variants[k].id.as_str().len());
-        bytes += 3 * series + variants.map(|id| 4 * (series + id)).sum::<usize>();
+        bytes += 5 * series
+            + experiment.winner().map_or(0, |winner| winner.id.as_str().len())
+            + variants.map(|id| 4 * (series + id)).sum::<usize>();
         bytes <= EXPERIMENT_BYTES
     };
     let shown: Vec<_> = states.iter().take_while(fits).collect();
@@ -142,6 +144,11 @@ fn experiments(mut states: Vec<Arc<ExperimentState>>, now: Timestamp) -> Result<
         );
         describe_gauge!("banditd_verdict_stop", "Whether the verdict is to stop.");
         describe_gauge!("banditd_running", "Whether the experiment is running.");
+        describe_gauge!("banditd_state", "1, with the experiment's state as a label.");
+        describe_gauge!(
+            "banditd_winner",
+            "1, with the variant that a concluded experiment serves as a label."
+        );
         shown.iter().try_for_each(|state| record(state, now))
     })?;
     Ok((recorder.handle().render(), states.len() - shown.len()))
@@ -156,6 +163,10 @@ fn record(state: &ExperimentState, now: Timestamp) -> Result<()> {
         .set(f64::from(summary.verdict.state == VerdictState::Stop));
     gauge!("banditd_running", &labels)
         .set(f64::from(experiment.state(now) == LifecycleState::Running));
+    gauge!("banditd_state", &[id.clone(), ("state", experiment.state(now).name().into())]).set(1.0);
+    if let Some(winner) = experiment.winner() {
+        gauge!("banditd_winner", &[id.clone(), ("variant", winner.id.to_string())]).set(1.0);
+    }
     for variant in &summary.variants {
         let (labels, served) =
             ([id.clone(), ("variant", variant.id.to_string())], state.local.served(variant.number));

@@ -15,7 +15,7 @@ use super::packing::Framing;
 use super::status::code_of;
 use super::{Api, Request, Response, access, bounds, http_status, proto, respond};
 use crate::base::{Error, Id, Result, limits};
-use crate::engine::serve::{Caller, Choice};
+use crate::engine::serve::Choice;
 use crate::experiment::Reason;
 
 #[derive(Default, Deserialize)]
@@ -69,8 +69,12 @@ fn value_of(choice: &Choice) -> Value {
     let Some(payload) = choice.variant().payload.as_deref() else {
         return json!(choice.variant().id);
     };
-    let mut payloads =
-        choice.experiment.variants.iter().filter_map(|variant| variant.payload.as_deref());
+    let mut payloads = choice
+        .experiment
+        .variants
+        .iter()
+        .filter(|variant| variant.is_live())
+        .filter_map(|variant| variant.payload.as_deref());
     payload
         .as_f64()
         .filter(|_| payloads.any(Value::is_f64))
@@ -79,12 +83,11 @@ fn value_of(choice: &Choice) -> Value {
 
 fn success(choice: &Choice) -> Value {
     let variant = choice.variant();
-    json!({
-        "key": choice.experiment.id,
+    json!({ "key": choice.experiment.id,
         "value": value_of(choice),
         "variant": variant.id,
         "reason": match choice.reason {
-            Reason::Sampled | Reason::Sticky => "SPLIT",
+            Reason::Sampled | Reason::Sticky | Reason::Holdout => "SPLIT",
             Reason::NotRunning => "DISABLED",
             _ => "STATIC",
         },
@@ -155,7 +158,7 @@ async fn try_evaluate(
         Ok(admitted) => admitted,
         Err(refusal) => return Err(api.admission.turn_away(request, refusal).await),
     };
-    let identity = permit.identity;
+    let identity = permit.identity.clone();
     if let Some(flag) = flag {
         let choice = choose_each(api, identity, vec![Ok(context.request(flag.into()))])
             .await?
@@ -179,8 +182,7 @@ async fn evaluate_all(
     identity: Identity,
     context: EvaluationContext,
 ) -> Result<Vec<Value>> {
-    let is_public = identity.caller() == Caller::Browser;
-    let ids = api.engine.first_ids(is_public, limits::BATCH + 1);
+    let ids = api.engine.first_ids(&identity.caller, limits::BATCH + 1);
     if ids.len() > limits::BATCH {
         let limit = limits::BATCH;
         return Err(Error::Exhausted(format!(

@@ -20,13 +20,12 @@ use tonic::{Code, Status};
 use tower::{Layer, Service as _, service_fn};
 
 use super::connect::{self, Encoding, MalformedItems};
-use super::keys::Role;
 use super::packing::{Framing, frame, too_large};
 use super::proto::backup_service_server::BackupServiceServer;
 use super::proto::decision_service_server::DecisionServiceServer;
 use super::proto::experiment_service_server::ExperimentServiceServer;
 use super::{Api, Request, Response, access, bounds, json, respond};
-use crate::base::{Error, Result, limits};
+use crate::base::{Error, Result, Role, limits};
 
 /// Who an endpoint is for. With `--admin-listen` each has a port of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +47,7 @@ pub struct Method {
     /// The type of its items, if it takes a batch.
     item: Option<MessageDescriptor>,
     roles: &'static [Role],
+    needs_full_reach: bool,
     /// By status code.
     durations: [OnceLock<Histogram>; 17],
 }
@@ -66,7 +66,14 @@ impl Method {
             .input()
             .get_field_by_name("requests")
             .and_then(|list| list.kind().as_message().cloned());
-        Some(Self { descriptor, service, item, roles, durations: Default::default() })
+        Some(Self {
+            needs_full_reach: access::needs_full_reach(descriptor.name()),
+            descriptor,
+            service,
+            item,
+            roles,
+            durations: Default::default(),
+        })
     }
 
     /// The request as a plain gRPC frame. A call for decisions may have `most` values.
@@ -211,6 +218,9 @@ impl Rpc {
         let streams = method.descriptor.is_client_streaming();
         let admitted = async {
             let mut permit = admission.admit(&request, peer, method.roles)?;
+            if method.needs_full_reach {
+                permit.identity.caller.require_full_reach()?;
+            }
             if !streams {
                 let (method, most) = (method.clone(), permit.identity.most_values());
                 let parse = move |message: Bytes| method.to_frame(protocol, &message, most);
@@ -229,7 +239,7 @@ impl Rpc {
                 return Err(Box::pin(admission.turn_away(request, refusal)).await.into());
             }
         };
-        request.extensions_mut().insert(permit.identity);
+        request.extensions_mut().insert(permit.identity.clone());
         // The translations are boxed, so that a gRPC call does not carry their state.
         let Ok(response) = match protocol {
             Protocol::Grpc => self.dispatch(method, request).await,

@@ -6,13 +6,14 @@ use rand::rngs::SmallRng;
 use super::expose::count_exposure;
 use super::impression::Increment;
 use super::linking::root_of;
+use super::visitor::{Experiments, Visitor};
 use super::{
     Assignment, AssignmentContext, AssignmentKey, AttributionState, AttributionStore,
     ExposureState, Impression, OrderId, UnitHash,
 };
 use crate::base::{Result, Shard, limits};
 use crate::counts::Count;
-use crate::experiment::{Candidates, Experiment, Mode, Reason, Visit};
+use crate::experiment::{Candidates, Experiment, Group, Mode, Reason, Visit};
 
 /// A choice before it is signed.
 pub struct Draw {
@@ -34,19 +35,23 @@ impl Draw {
         context: AssignmentContext<'_>,
         visit: &Visit,
         candidates: &Candidates<'_>,
-        unit: Option<UnitHash>,
+        visitor: Visitor,
         shard: Shard,
         rng: &mut SmallRng,
         policy: impl FnOnce(&Candidates<'_>, &mut SmallRng) -> usize,
     ) -> Self {
         let AssignmentContext { experiment, now, .. } = context;
         let settings = &experiment.settings;
-        let mut bucket = || unit.map_or_else(|| rng.random(), |unit| unit.bucket(experiment.uid));
-        if settings.traffic_share < 1.0 && bucket() >= settings.traffic_share {
-            return Self::uncounted(candidates.fallback(), Reason::NotEnrolled);
+        let group = visitor.group(experiment, rng);
+        let undrawn = match group {
+            Group::HeldOut => (candidates.fallback(), Reason::Holdout),
+            _ => candidates.undrawn(experiment, Reason::NotEnrolled),
+        };
+        if !visitor.is_enrolled(experiment, rng) {
+            return Self::uncounted(undrawn.0, undrawn.1);
         }
         let exposure_state = if visit.defer_exposure {
-            let lifetime = match unit {
+            let lifetime = match visitor.unit {
                 Some(_) => settings.effective_ttl().filter(|_| settings.mode == Mode::Bandit),
                 None => Some(settings.conversion_window),
             };
@@ -55,13 +60,19 @@ impl Draw {
             ExposureState::Exposed(context.new_exposure())
         };
         let (nonce, segment) = (shard.nonce(rng.random()), visit.segment.clone());
+        let (position, reason) = if group.counts_for_variant() {
+            (policy(candidates, rng), Reason::Sampled)
+        } else {
+            undrawn
+        };
         Self {
-            position: policy(candidates, rng),
-            reason: Reason::Sampled,
+            position,
+            reason,
             impression: Some(Impression {
                 nonce,
                 segment,
                 candidates: candidates.set(experiment),
+                group,
                 exposure_state,
             }),
             counted: !visit.defer_exposure,
@@ -86,6 +97,7 @@ pub fn assign(
     context: AssignmentContext<'_>,
     visit: &Visit,
     unit: UnitHash,
+    experiments: Experiments<'_>,
     rng: &mut SmallRng,
     policy: impl FnOnce(&Candidates<'_>, &mut SmallRng) -> usize,
 ) -> Result<Draw> {
@@ -95,7 +107,8 @@ pub fn assign(
     let candidates = Candidates::of(experiment, &visit.candidates)?;
     let key = AssignmentKey::new(unit, experiment, &visit.segment);
     let old = store.assignment(key)?;
-    if let Some(old) = &old
+    let visitor = Visitor::of(store, context, unit, old.as_ref(), experiments)?;
+    if let Some(old) = old.as_ref().filter(|_| !visitor.is_taken)
         && let Some(draw) = keep(store, context, visit, &candidates, old)?
     {
         return Ok(draw);
@@ -104,9 +117,10 @@ pub fn assign(
         && old.is_none()
         && store.assignments(unit)?.len() >= limits::SEGMENTS_PER_UNIT
     {
-        return Ok(Draw::uncounted(candidates.fallback(), Reason::NotEnrolled));
+        let (position, reason) = candidates.undrawn(experiment, Reason::NotEnrolled);
+        return Ok(Draw::uncounted(position, reason));
     }
-    let draw = Draw::new(context, visit, &candidates, Some(unit), unit.shard(), rng, policy);
+    let draw = Draw::new(context, visit, &candidates, visitor, unit.shard(), rng, policy);
     let Some(impression) = draw.impression.clone() else { return Ok(draw) };
     let variant = experiment.variants[draw.position].number;
     let new = Assignment { experiment: experiment.uid, variant, impression };
@@ -136,18 +150,37 @@ fn keep(
         ExposureState::Deferred { .. } => store.state(experiment.uid, impression)?,
     };
     let is_current = assignment.is_current(state.exposure, &experiment.settings, context.now);
-    let position = experiment.variants.position(*variant);
-    let Some(position) = position.filter(|&position| is_current && candidates.includes(position))
-    else {
-        // An A/B test never counts a unit for a second variant.
-        let is_counted = experiment.settings.mode == Mode::AbTest && state.exposure.is_some();
-        return Ok(is_counted.then(|| Draw::uncounted(candidates.fallback(), Reason::NotEnrolled)));
+    let (undrawn, has_winner) =
+        (candidates.undrawn(experiment, Reason::NotEnrolled), experiment.winner().is_some());
+    let (position, reason) = match impression.group {
+        Group::HeldOut if is_current && experiment.settings.holdout.is_some() => {
+            (candidates.fallback(), Reason::Holdout)
+        }
+        Group::Shipped if is_current && has_winner => undrawn,
+        Group::HeldOut | Group::Shipped => return Ok(None),
+        _ if has_winner => {
+            return Ok((is_current && state.exposure.is_some())
+                .then(|| Draw::uncounted(undrawn.0, undrawn.1)));
+        }
+        _ => match experiment
+            .variants
+            .position(*variant)
+            .filter(|&position| is_current && candidates.includes(position))
+        {
+            Some(position) => (position, Reason::Sticky),
+            None => {
+                // An A/B test never counts a unit for a second variant.
+                let is_counted =
+                    experiment.settings.mode == Mode::AbTest && state.exposure.is_some();
+                return Ok(is_counted.then(|| Draw::uncounted(undrawn.0, undrawn.1)));
+            }
+        },
     };
     let counted = state.exposure.is_none()
         && !visit.defer_exposure
         && count_exposure(store, context, *variant, impression, &mut state)?.is_some();
     let impression = Some(impression.clone());
-    Ok(Some(Draw { position, reason: Reason::Sticky, impression, counted }))
+    Ok(Some(Draw { position, reason, impression, counted }))
 }
 
 /// Replaces a unit's assignment so that no reward of the old one is lost, or counted again.

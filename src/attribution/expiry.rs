@@ -10,6 +10,8 @@ use crate::experiment::{Experiment, Mode};
 
 /// Ids stay linked while their visitor has an assignment, and for this long in any case.
 const LINKS_LAST: Span = Span::days(90);
+/// An experiment that is reopened within this time still knows its visitors.
+const REOPENABLE: Span = Span::days(30);
 
 /// The experiment that a record belongs to.
 pub enum Owner {
@@ -35,6 +37,14 @@ impl Expiry {
         }
     }
 
+    /// Whether it has no more use for its visitors' records. A holdout goes on counting after the conclusion.
+    fn is_over(&self, experiment: &Experiment) -> bool {
+        let finished = experiment.lifecycle.finished_at(&experiment.settings, self.now);
+        experiment.state(self.now).is_finished()
+            && finished.is_none_or(|time| time + REOPENABLE < self.now)
+            && (experiment.settings.holdout.is_none() || experiment.winner().is_none())
+    }
+
     /// For records that last as long as their experiment.
     pub fn is_deleted(&self, experiment: Uid) -> bool {
         self.by_rule(experiment, |_| false)
@@ -43,7 +53,7 @@ impl Expiry {
     pub fn has_state_expired(&self, state: &AttributionState) -> bool {
         self.by_rule(state.experiment, |experiment| {
             let is_past = state.expires.is_some_and(|expires| expires < self.now);
-            (is_past || experiment.state(self.now).is_finished())
+            (is_past || self.is_over(experiment))
                 && state.exposure.is_none_or(|exposure| exposure.is_settled(self.now))
         })
     }
@@ -53,7 +63,7 @@ impl Expiry {
             // An A/B test remembers an exposed unit to its end, so that it is never counted again.
             let is_needed = assignment.is_current(exposure, &experiment.settings, self.now)
                 || (experiment.settings.mode == Mode::AbTest && exposure.is_some());
-            (!is_needed || experiment.state(self.now).is_finished())
+            (!is_needed || self.is_over(experiment))
                 && exposure.is_none_or(|exposure| exposure.is_settled(self.now))
         })
     }

@@ -29,7 +29,10 @@ pub(super) fn count_exposure(
     state: &mut AttributionState,
 ) -> Result<Option<Exposure>> {
     let AssignmentContext { experiment, now, .. } = context;
-    if experiment.state(now).is_finished() || impression.expires().is_some_and(|end| end < now) {
+    // A holdout goes on being measured after the conclusion.
+    let is_over = experiment.has_finished(now)
+        && (impression.group.counts_for_variant() || experiment.winner().is_none());
+    if is_over || impression.expires().is_some_and(|end| end < now) {
         return Ok(None);
     }
     let exposure = context.new_exposure();

@@ -2,7 +2,7 @@
 
 use crate::base::{Segment, Shard, Span, Timestamp, Uid, VariantNo};
 use crate::counts::{Count, DelayBucket, Excess, Tally};
-use crate::experiment::CandidateSet;
+use crate::experiment::{CandidateSet, Group};
 
 /// How long after its window has closed a reward with an `event_time` inside it still counts.
 pub(super) const GRACE: Span = Span::hours(72);
@@ -23,6 +23,7 @@ pub struct Impression {
     pub nonce: u64,
     pub segment: Segment,
     pub candidates: CandidateSet,
+    pub group: Group,
     pub exposure_state: ExposureState,
 }
 
@@ -100,6 +101,16 @@ impl Impression {
         let (Exposure { period, time, .. }, Increment { tally, delay, excess }) =
             (exposure, increment);
         let (segment, candidates) = (self.segment.clone(), self.candidates);
-        Count { period, time, candidates, variant, segment, tally, delay, excess }
+        Count {
+            period,
+            time,
+            candidates,
+            variant,
+            segment,
+            tally,
+            delay,
+            excess,
+            group: self.group,
+        }
     }
 }

@@ -21,6 +21,7 @@ mod store;
 #[cfg(test)]
 mod tests;
 mod unit;
+mod visitor;
 
 pub use assign::{Draw, assign};
 pub use assignment::{Assignment, AssignmentKey};
@@ -35,3 +36,4 @@ pub use reward::{Credit, credit_assignments, credit_decision, credit_unit};
 pub use state::AttributionState;
 pub use store::AttributionStore;
 pub use unit::{Link, UnitHash};
+pub use visitor::Visitor;

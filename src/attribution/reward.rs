@@ -15,6 +15,7 @@ pub struct Credit {
     /// `None` if the unit has no assignment.
     pub variant: Option<VariantNo>,
     pub outcome: Outcome,
+    /// What it added to the variant's counts.
     pub added: Tally,
 }
 
@@ -136,5 +137,6 @@ fn credit(
             impression.count(variant, exposure, increment),
         );
     }
+    let added = if impression.group.counts_for_variant() { added } else { Tally::default() };
     Ok(Credit { variant: Some(variant), outcome, added })
 }

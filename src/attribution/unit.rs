@@ -1,6 +1,6 @@
 //! Units, which are visitors with an id, and the links between several ids of one visitor.
 
-use crate::base::{Shard, Timestamp, Uid};
+use crate::base::{Shard, Timestamp};
 
 /// A keyed hash of a unit's id. The id itself is never stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -14,10 +14,9 @@ impl UnitHash {
         Shard::of(self.0[Self::BYTES - 1].into())
     }
 
-    /// A fixed number from 0 to 1. The unit is enrolled if it is below the `traffic_share`, so
-    /// raising the share only ever adds units.
-    pub(super) fn bucket(self, experiment: Uid) -> f64 {
-        let hash = blake3::hash(&[&self.0[..], &experiment.0.to_le_bytes()].concat());
+    /// A number from 0 to 1 that is fixed for each `purpose`, and unrelated between purposes.
+    pub(super) fn bucket(self, purpose: &[&[u8]]) -> f64 {
+        let hash = blake3::hash(&[&self.0[..], &purpose.concat()].concat());
         f64::from(u32::from_le_bytes(std::array::from_fn(|i| hash.as_bytes()[i]))) / 2f64.powi(32)
     }
 }

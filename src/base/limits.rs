@@ -30,3 +30,10 @@ pub const VALUES: usize = 250_000;
 pub const BROWSER_VALUES: usize = 25_000;
 /// In each of a reward's lists.
 pub const REWARD_LIST: usize = 100;
+pub const NAMED_KEYS: usize = 1_000;
+/// An experiment's older revisions are dropped.
+pub const REVISIONS: u64 = 10_000;
+/// Unfinished experiments in one layer.
+pub const LAYER_MEMBERS: usize = 1_000;
+/// This many of the most recently retired variants keep their payloads.
+pub const RETIRED_PAYLOADS: usize = 100;

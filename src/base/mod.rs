@@ -1,5 +1,6 @@
 //! What every other module builds on: errors, time, ids and limits.
 
+mod caller;
 mod error;
 mod ids;
 pub mod limits;
@@ -7,6 +8,7 @@ mod segment;
 mod shard;
 mod time;
 
+pub use caller::{Caller, NamedKey, Role, SERVER_ITSELF};
 pub use error::{Error, Result, require};
 pub use ids::{Id, Uid, VariantNo, check_length};
 pub use segment::Segment;

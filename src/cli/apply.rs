@@ -1,118 +1,111 @@
-//! `apply`: an experiment that is kept in a file.
+//! `apply`: making the server match some files.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
-use serde::Serialize;
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use tonic::Code;
 
+use super::difference::differences;
 use super::output::{Output, read_file, to_json};
 use super::remote::Remote;
-use crate::api::keys::Role;
+use crate::base::Role;
 use crate::experiment::Draft;
 use crate::proto;
 
 #[derive(clap::Args)]
 pub struct Apply {
-    /// [experiment] with its id and settings, and a [[variants]] table for each variant
-    file: PathBuf,
-    /// Shows the change, and makes none
+    /// TOML files with [experiment] and [[variants]], folders of such files, or - for standard input
+    #[arg(default_value = "-", value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Shows the changes, and makes none. The viewer key will do
     #[arg(long)]
     dry_run: bool,
+    /// With --dry-run, fails if anything would change
+    #[arg(long, requires = "dry_run")]
+    exit_code: bool,
+    /// Lets the payload of a variant that has been shown change, as for a typo
+    #[arg(long)]
+    keep_evidence: bool,
     #[command(flatten)]
     remote: Remote,
 }
 
-#[derive(Serialize)]
-struct Difference {
-    field: String,
-    from: Option<String>,
-    to: Option<String>,
+/// `path` itself, or the TOML files below it that are not hidden.
+fn files_of(path: &Path) -> Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![if path == "-" { "/dev/stdin".into() } else { path.into() }]);
+    }
+    let mut files = Vec::new();
+    for entry in
+        std::fs::read_dir(path).with_context(|| format!("cannot read {}", path.display()))?
+    {
+        let (entry, is_toml) = (entry?, |path: &Path| {
+            path.extension().is_some_and(|end| end.eq_ignore_ascii_case("toml"))
+        });
+        if !entry.file_name().as_encoded_bytes().starts_with(b".")
+            && (entry.file_type()?.is_dir() || is_toml(&entry.path()))
+        {
+            files.extend(files_of(&entry.path())?);
+        }
+    }
+    files.sort();
+    Ok(files)
 }
 
-/// Each setting and variant, as it is shown.
-fn facts(experiment: &proto::Experiment) -> Result<BTreeMap<String, String>> {
-    let draft = Draft::try_from(experiment.clone())?;
-    let (mut facts, mut settings) = (BTreeMap::new(), serde_json::to_value(&draft.settings)?);
-    let goal = settings["goal"].take();
-    for (prefix, table) in [("", &settings), ("goal.", &goal)] {
-        let set = table.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
-        facts.extend(set.map(|(name, value)| (format!("{prefix}{name}"), value.to_string())));
-    }
-    let live: Vec<_> = draft.variants.iter().filter(|variant| !variant.retired).collect();
-    facts.insert(
-        "variants".into(),
-        json!(live.iter().map(|variant| &variant.id).collect::<Vec<_>>()).to_string(),
-    );
-    for variant in live {
-        let name = |part: &str| format!("variants.{}.{part}", variant.id);
-        facts
-            .extend(variant.payload.as_ref().map(|payload| (name("payload"), payload.to_string())));
-        facts.extend(variant.prior.map(|prior| (name("prior"), json!(prior).to_string())));
-    }
-    Ok(facts)
+fn read(text: &str) -> crate::base::Result<proto::Experiment> {
+    let experiment = proto::Experiment::from(Draft::from_toml(text)?);
+    Ok(proto::Experiment {
+        mode: if Draft::states_mode(text) { experiment.mode } else { 0 },
+        ..experiment
+    })
 }
 
 impl Apply {
     pub async fn run(self, out: Output) -> Result<()> {
-        let mut wanted = proto::Experiment::from(read_file(&self.file, Draft::from_toml)?);
-        let (mut client, validate_only) =
-            (self.remote.experiments(Role::Admin).await?, self.dry_run);
-        let before = match client
-            .get_experiment(proto::GetExperimentRequest { experiment_id: wanted.id.clone() })
-            .await
+        let Self { dry_run, keep_evidence, .. } = self;
+        let files =
+            self.files.iter().map(|path| files_of(path)).collect::<Result<Vec<_>>>()?.concat();
+        ensure!(!files.is_empty(), "there is no .toml file in {}", self.files[0].display());
+        let experiments = files.iter().map(|file| read_file(file, read)).collect::<Result<_>>()?;
+        let request =
+            proto::ApplyExperimentsRequest { experiments, validate_only: dry_run, keep_evidence };
+        let mut client =
+            self.remote.experiments(if dry_run { Role::Viewer } else { Role::Admin }).await?;
+        let (mut results, mut lines, mut drifted) = (Vec::new(), Vec::new(), 0);
+        for proto::AppliedExperiment { before, after } in
+            client.apply_experiments(request).await?.into_inner().results
         {
-            Err(status) if status.code() == Code::NotFound => None,
-            found => Some(found?.into_inner()),
-        };
-        wanted.etag = before.as_ref().map(|before| before.etag.clone()).unwrap_or_default();
-        let (experiment, update_mask) =
-            (Some(wanted), Some(prost_types::FieldMask { paths: vec!["*".into()] }));
-        let after = match before {
-            None => {
-                client
-                    .create_experiment(proto::CreateExperimentRequest { experiment, validate_only })
-                    .await
-            }
-            Some(_) => {
-                client
-                    .update_experiment(proto::UpdateExperimentRequest {
-                        experiment,
-                        update_mask,
-                        validate_only,
-                    })
-                    .await
-            }
-        };
-        let after = after?.into_inner();
-
-        let (old, new) =
-            (before.as_ref().map(facts).transpose()?.unwrap_or_default(), facts(&after)?);
-        let fields: BTreeSet<&String> =
-            old.keys().chain(new.keys()).filter(|f| old.get(*f) != new.get(*f)).collect();
-        let differ = |f: &String| Difference {
-            field: f.clone(),
-            from: old.get(f).cloned(),
-            to: new.get(f).cloned(),
-        };
-        let changes: Vec<Difference> = fields.into_iter().map(differ).collect();
-        let action = if before.is_none() {
-            "created"
-        } else if changes.is_empty() {
-            "unchanged"
-        } else {
-            "updated"
-        };
-        let mut text =
-            format!("{} {} {action}.", after.id, if self.dry_run { "would be" } else { "is" });
-        for Difference { field, from, to } in
-            changes.iter().filter(|_| before.is_some() || self.dry_run)
-        {
-            let from = from.as_ref().map(|from| format!("{from} -> ")).unwrap_or_default();
-            text += &format!("\n  {field}: {from}{}", to.as_deref().unwrap_or("none"));
+            let after = after.unwrap_or_default();
+            let changes = differences(before.as_ref(), &after)?;
+            let action = match (&before, changes.is_empty()) {
+                (None, _) => "created",
+                (_, true) => "unchanged",
+                (_, false) => "updated",
+            };
+            drifted += usize::from(!changes.is_empty());
+            lines.push(format!(
+                "{} {} {action}.",
+                after.id,
+                if dry_run { "would be" } else { "is" }
+            ));
+            lines.extend(
+                changes
+                    .iter()
+                    .filter(|_| before.is_some() || dry_run)
+                    .map(|change| format!("  {change}")),
+            );
+            results.push(json!({ "action": action, "dryRun": dry_run, "changes": changes, "experiment": to_json(&after)? }));
         }
-        out.show(&json!({ "action": action, "dryRun": self.dry_run, "changes": changes, "experiment": to_json(&after)? }), text)
+        let is_one_file = self.files.len() == 1 && !self.files[0].is_dir();
+        out.show(
+            &if is_one_file { results.remove(0) } else { json!({ "results": results }) },
+            lines.join("\n"),
+        )?;
+        ensure!(
+            !self.exit_code || drifted == 0,
+            "the server differs from {drifted} of {} files",
+            files.len()
+        );
+        Ok(())
     }
 }

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::output::{Output, progress};
 use super::remote::Remote;
-use crate::api::keys::Role;
+use crate::base::Role;
 use crate::figures::count;
 use crate::proto;
 use crate::proto::backup_service_client::BackupServiceClient;

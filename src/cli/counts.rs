@@ -9,8 +9,7 @@ use serde_json::json;
 
 use super::output::{Output, progress, read_file, write_file};
 use super::remote::Remote;
-use crate::api::keys::Role;
-use crate::base::{Error, Segment, Timestamp, Uid};
+use crate::base::{Error, Role, Segment, Timestamp, Uid};
 use crate::counts::{ImportRow, Tally};
 use crate::experiment::{CandidateSet, Draft, Experiment};
 use crate::figures::count;
@@ -101,7 +100,10 @@ impl Import {
     pub async fn run(self, out: Output) -> Result<()> {
         let mut client = self.remote.experiments(Role::Admin).await?;
         let found = client
-            .get_experiment(proto::GetExperimentRequest { experiment_id: self.id.clone() })
+            .get_experiment(proto::GetExperimentRequest {
+                experiment_id: self.id.clone(),
+                revision: 0,
+            })
             .await?;
         let experiment =
             Experiment::new(Draft::try_from(found.into_inner())?, Uid(0), Timestamp::default())?;

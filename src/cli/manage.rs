@@ -5,8 +5,7 @@ use anyhow::Result;
 use super::output::{Output, table, word};
 use super::remote::Remote;
 use super::report::prior;
-use crate::api::keys::Role;
-use crate::base::Span;
+use crate::base::{Role, Span};
 use crate::experiment::VariantDraft;
 use crate::proto;
 use crate::stats::Beta;
@@ -27,6 +26,9 @@ fn show(experiment: &proto::Experiment, out: Output) -> Result<()> {
         experiment,
         match experiment.winner.as_str() {
             "" => format!("{id} is {state}, with variants {}.", live_variants(experiment)),
+            winner if experiment.holdout.is_some() => {
+                format!("{id} has concluded, and everyone but the holdout gets {winner}.")
+            }
             winner => format!("{id} has concluded, and everyone gets {winner}."),
         },
     )
@@ -174,6 +176,17 @@ impl Named {
         )
     }
 
+    pub async fn reopen(self, out: Output) -> Result<()> {
+        let (mut client, experiment_id, etag) = self.open().await?;
+        show(
+            client
+                .reopen_experiment(proto::ReopenExperimentRequest { experiment_id, etag })
+                .await?
+                .get_ref(),
+            out,
+        )
+    }
+
     pub async fn delete(self, out: Output) -> Result<()> {
         let (mut client, id, etag) = self.open().await?;
         client
@@ -229,7 +242,7 @@ impl AddVariant {
 }
 
 #[derive(clap::Args)]
-pub struct RetireVariant {
+pub struct NamedVariant {
     #[command(flatten)]
     named: Named,
     /// The variant
@@ -237,8 +250,15 @@ pub struct RetireVariant {
     variant: String,
 }
 
-impl RetireVariant {
-    pub async fn run(self, out: Output) -> Result<()> {
+impl NamedVariant {
+    pub async fn restore(self, out: Output) -> Result<()> {
+        let (mut client, experiment_id, etag) = self.named.open().await?;
+        let request =
+            proto::RestoreVariantRequest { experiment_id, variant_id: self.variant, etag };
+        show(client.restore_variant(request).await?.get_ref(), out)
+    }
+
+    pub async fn retire(self, out: Output) -> Result<()> {
         let (mut client, experiment_id, etag) = self.named.open().await?;
         let request = proto::RetireVariantRequest { experiment_id, variant_id: self.variant, etag };
         show(client.retire_variant(request).await?.get_ref(), out)

@@ -5,8 +5,12 @@ mod backup;
 mod bids;
 mod counts;
 mod demo;
+mod difference;
+mod history;
+mod keys;
 mod manage;
 mod output;
+mod plan;
 mod remote;
 mod replay;
 mod report;
@@ -37,12 +41,16 @@ enum CliCommand {
     Serve(crate::server::Config),
     /// Runs a throwaway server with a small shop, simulated visitors and the dashboard
     Demo(demo::Demo),
-    /// Prints the keys of the server on this machine
-    Keys(serve::PrintKeys),
+    /// Prints the keys of the server on this machine, or manages named keys
+    Keys(keys::KeysArgs),
     /// Creates an experiment
     Create(manage::Create),
-    /// Creates or updates the experiment that a TOML file describes
+    /// Creates or updates the experiments that TOML files describe
     Apply(apply::Apply),
+    /// Prints an experiment as a file that `apply` reads
+    Get(history::Get),
+    /// Lists who changed an experiment, when and how
+    History(history::History),
     /// Lists the experiments
     List(remote::Remote),
     /// Shows how an experiment stands, and what to do
@@ -55,12 +63,16 @@ enum CliCommand {
     Resume(manage::Named),
     /// Serves everyone the winner from now on
     Conclude(manage::Conclude),
+    /// Runs a finished experiment again, with its evidence
+    Reopen(manage::Named),
     /// Deletes an experiment with its counts and assignments
     Delete(manage::Named),
     /// Adds a variant to an experiment
     AddVariant(manage::AddVariant),
     /// Stops serving a variant, and keeps its counts
-    RetireVariant(manage::RetireVariant),
+    RetireVariant(manage::NamedVariant),
+    /// Serves a retired variant again, with its counts
+    RestoreVariant(manage::NamedVariant),
     /// Asks which variant to show, as a site would
     Choose(visit::Choose),
     /// Reports a conversion, as a site would
@@ -77,6 +89,8 @@ enum CliCommand {
     Restore(backup::Transfer),
     /// Gives a verdict from counts, with no server
     Compare(report::Compare),
+    /// Says how long an A/B test will take, with no server
+    Plan(plan::PlanArgs),
     /// Plays a simulated world against banditd and three baselines
     Simulate(simulate::Simulate),
     /// Plays past tests against banditd and three baselines
@@ -90,7 +104,11 @@ impl CliCommand {
         match self {
             Self::Serve(config) => serve::serve(config, out),
             Self::Demo(demo) => demo.run(out),
-            Self::Keys(keys) => keys.run(out),
+            Self::Keys(keys) => wait(keys.run(out)),
+            Self::Get(get) => wait(get.run(out)),
+            Self::History(history) => wait(history.run(out)),
+            Self::Reopen(named) => wait(named.reopen(out)),
+            Self::Plan(plan) => plan.run(out),
             Self::Create(create) => wait(create.run(out)),
             Self::Apply(apply) => wait(apply.run(out)),
             Self::List(remote) => wait(manage::list(remote, out)),
@@ -101,7 +119,8 @@ impl CliCommand {
             Self::Conclude(conclude) => wait(conclude.run(out)),
             Self::Delete(named) => wait(named.delete(out)),
             Self::AddVariant(add) => wait(add.run(out)),
-            Self::RetireVariant(retire) => wait(retire.run(out)),
+            Self::RetireVariant(variant) => wait(variant.retire(out)),
+            Self::RestoreVariant(variant) => wait(variant.restore(out)),
             Self::Choose(choose) => wait(choose.run(out)),
             Self::Reward(reward) => wait(reward.run(out)),
             Self::Forget(forget) => wait(forget.run(out)),

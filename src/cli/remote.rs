@@ -11,7 +11,8 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 use tonic::{Request, Status};
 
-use crate::api::keys::{self, Role};
+use crate::api::keys::{self};
+use crate::base::Role;
 use crate::proto::decision_service_client::DecisionServiceClient;
 use crate::proto::experiment_service_client::ExperimentServiceClient;
 use crate::server::DataDir;
@@ -81,10 +82,8 @@ impl Remote {
 
     fn key(&self, role: Role, is_local: bool) -> Result<String> {
         let roles = [Role::Admin, role];
-        let given = self
-            .key
-            .clone()
-            .or_else(|| roles.into_iter().flat_map(Role::keys_from_environment).next());
+        let given =
+            self.key.clone().or_else(|| roles.into_iter().flat_map(keys::from_environment).next());
         // The keys of this machine's server are not for any other host to see.
         let stored = || {
             let mut keys = keys::read(&self.data.path().ok().filter(|_| is_local)?).ok()?;

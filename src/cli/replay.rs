@@ -13,8 +13,7 @@ use super::counts::{CONVERSIONS, EXPOSURES, VARIANT};
 use super::output::{Output, progress, read_file};
 use super::remote::{self, AuthorizedChannel, Decisions, Remote};
 use super::simulate::describe;
-use crate::api::keys::Role;
-use crate::base::{self, Error, require};
+use crate::base::{self, Error, Role, require};
 use crate::proto::{self, choose_result, reward_result};
 use crate::simulate::{PastTest, Score, replay};
 use crate::table::{Decimal, Numbers, Table};
@@ -206,7 +205,7 @@ async fn play(
         }
         // The server answers this once it has taken in all of the above, however slow the machine.
         experiments
-            .get_experiment(proto::GetExperimentRequest { experiment_id: id.clone() })
+            .get_experiment(proto::GetExperimentRequest { experiment_id: id.clone(), revision: 0 })
             .await?;
         bar.inc(size);
     }

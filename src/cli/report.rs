@@ -5,9 +5,9 @@ use serde_json::json;
 
 use super::output::{Output, table, to_json};
 use super::remote::Remote;
-use crate::api::keys::Role;
+use crate::base::Role;
 use crate::experiment::{Settings, check_prior};
-use crate::figures::{amount, between, chance, count, lift, percent};
+use crate::figures::{amount, between, chance, count, lift, percent, time_left};
 use crate::proto;
 use crate::report::{Counts, compare_with};
 use crate::stats::{Beta, Cdf};
@@ -94,7 +94,21 @@ fn describe(report: &proto::Report, extra: (&str, &[String])) -> String {
             amount(even_split)
         );
     }
-    text + "\n" + report.verdict.as_ref().map_or("", |verdict| &verdict.summary)
+    if let Some(holdout) = &report.holdout {
+        let of = |conversions: i64, exposures: i64| {
+            format!("{} of {}", count(conversions as u64), count(exposures as u64))
+        };
+        text += &format!(
+            "\nHoldout: {} converted, and {} others. The others did {} ({}).",
+            of(holdout.conversion_count, holdout.exposure_count),
+            of(holdout.other_conversion_count, holdout.other_exposure_count),
+            lift(holdout.lift),
+            between(lift, holdout.lift_low, holdout.lift_high)
+        );
+    }
+    let verdict = report.verdict.clone().unwrap_or_default();
+    let left = verdict.days_left.map(|days| format!(" {}", time_left(days as u32)));
+    format!("{text}\n{}{}", verdict.summary, left.unwrap_or_default())
 }
 
 #[derive(clap::Args)]

@@ -1,23 +1,23 @@
-//! `serve`, and `keys`.
+//! `serve`.
 
-use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::net::{Ipv4Addr, SocketAddr};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
-use super::output::{Output, table};
-use crate::api::keys::{self, Role};
-use crate::server::{Config, DataDir, Server};
+use super::output::Output;
+use crate::api::keys::{self};
+use crate::base::Role;
+use crate::server::{Config, Server};
 
 pub const KEYS_HELP: &str = "\
 BANDITD_ADMIN_KEY, BANDITD_VIEWER_KEY, BANDITD_SERVER_KEY and BANDITD_BROWSER_KEY each set a role's \
 keys, separated by commas. A role without any gets a generated key, which `banditd keys` prints. \
-BANDITD_LOG sets the log level.";
+BANDITD_WEBHOOK_SECRET signs webhooks, and BANDITD_LOG sets the log level.";
 
 pub fn serve(mut config: Config, out: Output) -> Result<()> {
     let filter =
@@ -27,8 +27,10 @@ pub fn serve(mut config: Config, out: Output) -> Result<()> {
     // Each connection is a file, and the usual soft limit is 1,024.
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
-    let keys = |role: Role| role.keys_from_environment().into_iter().map(move |key| (role, key));
-    config.keys = Role::ALL.into_iter().flat_map(keys).collect();
+    let keys = |role: Role| keys::from_environment(role).into_iter().map(move |key| (role, key));
+    config.keys = Role::BUILT_IN.into_iter().flat_map(keys).collect();
+
+    config.webhook_secret = std::env::var("BANDITD_WEBHOOK_SECRET").ok();
 
     let server = Server::start(&config)?;
     let scheme = if config.tls_cert.is_some() { "https" } else { "http" };
@@ -84,34 +86,4 @@ pub fn run_until_signalled(server: Server, greet: impl FnOnce() -> Result<()>) -
         tracing::info!("finishing the calls in progress, and stopping");
         Ok(())
     })
-}
-
-#[derive(clap::Args)]
-pub struct PrintKeys {
-    /// Prints this role's key alone
-    role: Option<Role>,
-    #[command(flatten)]
-    data: DataDir,
-}
-
-impl PrintKeys {
-    pub fn run(self, out: Output) -> Result<()> {
-        let directory = self.data.path()?;
-        let mut keys: BTreeMap<Role, String> = keys::read(&directory).unwrap_or_default();
-        keys.extend(
-            Role::ALL
-                .into_iter()
-                .filter_map(|role| Some((role, role.keys_from_environment().into_iter().next()?))),
-        );
-        keys.retain(|role, _| self.role.is_none_or(|wanted| wanted == *role));
-        let first = keys.values().next().with_context(|| {
-            let directory = directory.display();
-            format!("{directory} holds no such key; run `banditd serve` first, give its --data-dir, or look in its environment")
-        })?;
-        let rows = keys.iter().map(|(role, key)| vec![role.name().into(), key.clone()]);
-        out.show(
-            &keys,
-            if self.role.is_some() { first.clone() } else { table(&["Role", "Key"], 2, rows) },
-        )
-    }
 }

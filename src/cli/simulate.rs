@@ -66,6 +66,12 @@ pub fn describe(results: &Results) -> String {
             .map(|share| format!("Its 95% intervals hold {} of pages' true rates.", chance(share))),
         own.lift_coverage
             .map(|share| format!("Its 95% intervals hold {} of the true lifts.", chance(share))),
+        own.holdout_coverage.map(|share| {
+            format!(
+                "Its holdout's 95% interval would hold the true gain in {} of runs.",
+                chance(share)
+            )
+        }),
         own.uneven_split_share
             .filter(|&share| share > 0.0)
             .map(|share| format!("It would report an uneven split in {} of runs.", chance(share))),

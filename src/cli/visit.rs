@@ -4,8 +4,7 @@ use anyhow::Result;
 
 use super::output::{Output, table, to_json, word};
 use super::remote::Remote;
-use crate::api::keys::Role;
-use crate::base::Timestamp;
+use crate::base::{Role, Timestamp};
 use crate::proto;
 
 #[derive(clap::Args)]

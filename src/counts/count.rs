@@ -2,7 +2,7 @@
 
 use super::Tally;
 use crate::base::{Segment, Span, Timestamp, VariantNo};
-use crate::experiment::CandidateSet;
+use crate::experiment::{CandidateSet, Group};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Count {
@@ -17,6 +17,7 @@ pub struct Count {
     /// How long its conversions took, if that is known.
     pub delay: Option<DelayBucket>,
     pub excess: Excess,
+    pub group: Group,
 }
 
 /// A range of delays from exposure to conversion. Bucket 0 is "at once". Bucket 1 starts at one

@@ -3,7 +3,7 @@
 use super::compaction::{Moves, compact};
 use super::{Count, Period, SegmentTree, Timeline};
 use crate::base::{Segment, VariantNo};
-use crate::experiment::Experiment;
+use crate::experiment::{Experiment, Group};
 
 const MOST_SLICES: usize = 256;
 /// A slice has a period for each set of candidates.
@@ -22,10 +22,27 @@ pub struct ExperimentCounts {
     pub timeline: Timeline,
     /// `None` until a count names a segment.
     pub segments: Option<Box<SegmentTree>>,
+    /// The visitors who were held out as variant 0, and the others as variant 1.
+    pub holdout: Option<Box<ExperimentCounts>>,
 }
 
 impl ExperimentCounts {
     pub fn add(&mut self, count: &Count) {
+        if count.group != Group::NoHoldout {
+            let variant = VariantNo((count.group != Group::HeldOut).into());
+            let Count { period, time, tally, delay, .. } = *count;
+            self.holdout.get_or_insert_default().add(&Count {
+                period,
+                time,
+                variant,
+                tally,
+                delay,
+                ..Count::default()
+            });
+            if !count.group.counts_for_variant() {
+                return;
+            }
+        }
         if self.segments.is_none() && !count.segment.is_root() {
             self.segments = Some(Box::new(SegmentTree::rooted_in(&self.timeline)));
         }

@@ -14,8 +14,8 @@ const CLOCK_STEP: Span = Span::seconds(60);
 #[derive(Clone, Debug, Default)]
 pub struct PeriodClock {
     start: Timestamp,
-    /// How many variants had been made, and how many were live, when the period began.
-    variants: (u32, usize),
+    /// The digest of the live variants, and the holdout's share, when the period began.
+    variants: (u64, Option<f64>),
     exposures: u64,
     conversions: u64,
 }
@@ -31,8 +31,13 @@ impl PeriodClock {
             return Self::default();
         };
         let start = slice[0].start;
-        let mut changes = experiment.variants.iter().flat_map(|v| [v.added, v.retired]).flatten();
-        if changes.any(|time| time > start) {
+        let mut changes = experiment
+            .variants
+            .iter()
+            .flat_map(|v| [v.added, v.retired, v.absences.last().map(|absence| absence.1)])
+            .flatten();
+        // The holdout's share may have changed too.
+        if experiment.settings.holdout.is_some() || changes.any(|time| time > start) {
             return Self::default();
         }
         let Tally { exposures, conversions, .. } = slice.iter().map(Period::total).sum();
@@ -69,6 +74,9 @@ impl PeriodClock {
     }
 }
 
-fn variants_of(experiment: &Experiment) -> (u32, usize) {
-    (experiment.variants.made(), experiment.variants.live().len())
+fn variants_of(experiment: &Experiment) -> (u64, Option<f64>) {
+    (
+        experiment.variants.live_digest(),
+        experiment.settings.holdout.as_ref().map(|holdout| holdout.share),
+    )
 }

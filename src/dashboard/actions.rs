@@ -1,4 +1,4 @@
-//! What an admin can do: the forms, and what becomes of them.
+//! What an editor can do: the forms, and what becomes of them.
 
 use std::sync::Arc;
 
@@ -15,7 +15,8 @@ use crate::api::http_status;
 use crate::base::{Error, Id, Result, Timestamp};
 use crate::engine::admin::{self, Change};
 use crate::experiment::{
-    BrowserAccess, Draft, Experiment, Goal, GoalKind, LifecycleState, Mode, Settings, VariantDraft,
+    BrowserAccess, Draft, Experiment, Goal, GoalKind, LifecycleState, Mode, Settings, Variant,
+    VariantDraft,
 };
 
 /// The buttons of one experiment.
@@ -35,27 +36,30 @@ impl Controls<'_> {
         }
     }
 
-    pub fn pause_or_resume(self) -> Markup {
-        self.form(&match self.experiment.state(self.now) {
-            state if state.is_finished() => html! {},
-            LifecycleState::Paused => {
-                html! { button.primary name="verb" value="resume" { "Resume" } }
+    pub fn life_cycle(self) -> Markup {
+        self.form(&html! {
+            @match self.experiment.state(self.now) {
+                LifecycleState::Ended => {}
+                LifecycleState::Paused => button.primary name="verb" value="resume" { "Resume" },
+                _ => button name="verb" value="pause" { "Pause" },
             }
-            _ => html! { button name="verb" value="pause" { "Pause" } },
+            @if self.experiment.has_finished(self.now) { button name="verb" value="reopen" { "Reopen" } }
         })
     }
 
-    pub fn for_variant(self, variant: &Id) -> Markup {
-        let is_open = self.experiment.winner().is_none();
+    pub fn for_variant(self, variant: &Variant) -> Markup {
+        let (id, is_winner) = (&variant.id, self.experiment.winner() == Some(variant));
         self.form(&html! {
-            input type="hidden" name="variant" value=(variant);
-            @if is_open {
-                button name="verb" value="conclude" aria-label={ "Conclude on " (variant) }
-                    data-confirm={ "Serve " (variant) " to everyone from now on? This cannot be undone." } { "Conclude" }
-            }
-            @if is_open && self.experiment.variants.live().len() > 1 {
-                button name="verb" value="retire" aria-label={ "Retire " (variant) }
-                    data-confirm={ "Stop serving " (variant) "? It cannot come back." } { "Retire" }
+            input type="hidden" name="variant" value=(id);
+            @if !variant.is_live() {
+                button name="verb" value="restore" aria-label={ "Restore " (id) } { "Restore" }
+            } @else if !is_winner {
+                button name="verb" value="conclude" aria-label={ "Conclude on " (id) }
+                    data-confirm={ "Serve " (id) " to everyone from now on?" } { "Conclude" }
+                @if self.experiment.winner().is_none() && self.experiment.variants.live().len() > 1 {
+                    button name="verb" value="retire" aria-label={ "Retire " (id) }
+                        data-confirm={ "Stop serving " (id) "?" } { "Retire" }
+                }
             }
         })
     }
@@ -78,6 +82,8 @@ enum Verb {
     Conclude,
     Add,
     Retire,
+    Restore,
+    Reopen,
 }
 
 #[derive(Deserialize)]
@@ -97,15 +103,17 @@ pub async fn change(
     session: Session,
     Form(action): Form<Action>,
 ) -> Result<Redirect, Failure> {
-    session.require_admin().and(session.require_token(&action.token))?;
+    session.require_editor().and(session.require_token(&action.token))?;
     let change = match action.verb {
         Verb::Pause => Change::Pause,
         Verb::Resume => Change::Resume,
         Verb::Conclude => Change::Conclude(action.variant),
         Verb::Add => Change::AddVariant(VariantDraft::typed(&action.variant, &action.payload)?),
         Verb::Retire => Change::RetireVariant(action.variant),
+        Verb::Restore => Change::RestoreVariant(action.variant),
+        Verb::Reopen => Change::Reopen,
     };
-    admin::change(&dashboard.engine, &action.id, String::new(), change).await?;
+    admin::change(&dashboard.engine, &session.caller, &action.id, String::new(), change).await?;
     Ok(Redirect::to(&experiment_link(&action.id)))
 }
 
@@ -200,7 +208,7 @@ impl NewExperimentForm {
 }
 
 pub async fn new(session: Session) -> Result<HtmlPage, Failure> {
-    session.require_admin()?;
+    session.require_editor()?;
     Ok(NewExperimentForm::default().page(&session, None))
 }
 
@@ -209,9 +217,17 @@ pub async fn create(
     session: Session,
     Form(form): Form<NewExperimentForm>,
 ) -> Result<Response, Failure> {
-    session.require_admin().and(session.require_token(&form.token))?;
-    Ok(match async { admin::create(&dashboard.engine, form.draft()?, false).await }.await {
-        Ok(experiment) => Redirect::to(&experiment_link(experiment.id.as_str())).into_response(),
-        Err(error) => (http_status(&error), form.page(&session, Some(&error))).into_response(),
-    })
+    session.require_editor().and(session.require_token(&form.token))?;
+    Ok(
+        match async {
+            admin::create(&dashboard.engine, &session.caller, form.draft()?, false).await
+        }
+        .await
+        {
+            Ok(experiment) => {
+                Redirect::to(&experiment_link(experiment.id.as_str())).into_response()
+            }
+            Err(error) => (http_status(&error), form.page(&session, Some(&error))).into_response(),
+        },
+    )
 }

@@ -10,14 +10,14 @@ use cookie::{Cookie, SameSite};
 use parking_lot::Mutex;
 
 use super::session::{Session, sign};
-use crate::api::keys::{self, Keys, Role};
-use crate::base::{Result, Span, Timestamp};
+use crate::api::keys::{self, Keys};
+use crate::base::{Caller, Result, Role, Span, Timestamp};
 use crate::engine::Engine;
 
 const SESSION_LASTS: Span = Span::days(7);
 const INVITATION_LASTS: Span = Span::hours(1);
 /// The roles that can sign in.
-pub(super) const ROLES: [Role; 2] = [Role::Admin, Role::Viewer];
+pub(super) const ROLES: [Role; 3] = [Role::Admin, Role::Editor, Role::Viewer];
 
 pub struct Dashboard {
     pub(super) engine: Arc<Engine>,
@@ -59,8 +59,9 @@ impl Dashboard {
         if let Some(key) =
             text(header::AUTHORIZATION).find_map(|value| value.strip_prefix("Bearer "))
         {
-            let role = self.keys.role(key.as_bytes()).filter(|role| ROLES.contains(role));
-            return role.map(|role| Session::new(role, key, None));
+            let caller =
+                self.keys.caller(key.as_bytes()).filter(|caller| ROLES.contains(&caller.role));
+            return caller.map(|caller| Session::new(caller, key, None));
         }
         let name = self.cookie_name();
         let cookie = text(header::COOKIE)
@@ -72,11 +73,12 @@ impl Dashboard {
         let expires =
             expires.parse().ok().map(Timestamp).filter(|&time| self.engine.now() < time)?;
         let mut keys =
-            ROLES.into_iter().flat_map(|role| self.keys.of(role).map(move |key| (role, key)));
-        let is_its = |(_, key): &(Role, &str)| {
+            self.keys.with_secrets().into_iter().filter(|(caller, _)| ROLES.contains(&caller.role));
+        let is_its = |(_, key): &(Caller, String)| {
             constant_time_eq(sign(key, "banditd sessions", content).as_bytes(), tag.as_bytes())
         };
-        keys.find(is_its).map(|(role, key)| Session::new(role, key, Some((id.into(), expires))))
+        keys.find(is_its)
+            .map(|(caller, key)| Session::new(caller, &key, Some((id.into(), expires))))
     }
 
     /// Starts a session for `key`, or without one ends it, and goes on to `next`.

@@ -13,7 +13,7 @@ use super::{Dashboard, charts};
 use crate::base::Timestamp;
 use crate::engine::admin;
 use crate::experiment::Experiment;
-use crate::figures::{amount, between, chance, count, lift, percent};
+use crate::figures::{amount, between, chance, count, lift, percent, time_left};
 use crate::report::{Report, Snapshot, VariantReport, VerdictState};
 
 const SNAPSHOTS: usize = 60;
@@ -25,7 +25,7 @@ pub async fn page(
     Query(query): Query<Vec<(String, String)>>,
 ) -> Result<HtmlPage, Failure> {
     let (engine, location) = (&dashboard.engine, Location::from_query(query)?);
-    let (state, now) = (admin::get(engine, &location.id).await?, engine.now());
+    let (state, now) = (admin::get(engine, &session.caller, &location.id).await?, engine.now());
     let render = move || {
         let below = segments::table(&state, &location, now)?;
         state.analyse(&location.segment, now, |analysis| {
@@ -33,14 +33,17 @@ pub async fn page(
             // Each snapshot is a fit of its own, so a wide experiment gets fewer.
             let snapshots = Snapshot::series(analysis,(SNAPSHOTS * 50 / experiment.variants.len()).clamp(6, SNAPSHOTS));
             // They act on the whole experiment, which a segment's page would not suggest.
-            let controls = (session.is_admin() && location.segment.is_root()).then_some(Controls { session: &session, experiment, now });
+            let controls = (session.can_edit() && location.segment.is_root()).then_some(Controls { session: &session, experiment, now });
             let content = html! {
                 #heading data-live { (heading(experiment, &location, controls, now)) }
                 #results data-live {
-                    p.verdict.stop[report.verdict.state == VerdictState::Stop] { (report.verdict.summary) }
+                    p.verdict.stop[report.verdict.state == VerdictState::Stop] { (report.verdict.summary) @if let Some(days) = report.days_left { " " (time_left(days)) } }
+                    @if let Some(holdout) = &report.holdout {
+                        p { "Against the " (count(holdout.held_out.exposures)) " visitors who were held out, the others did " (lift(holdout.lift)) " (" (between(lift, holdout.lift_interval.0, holdout.lift_interval.1)) ")." }
+                    }
                     (variants(experiment, &report, controls))
                 }
-                @if let Some(controls) = controls.filter(|_| !experiment.state(now).is_finished()) { (actions::add_variant_form(controls)) }
+                @if let Some(controls) = controls.filter(|_| !experiment.has_finished(now)) { (actions::add_variant_form(controls)) }
                 #charts data-live { (charts::all(experiment, &report, &snapshots, analysis.is_segmented())) }
                 #segments data-live { (below) }
                 (settings(experiment))
@@ -60,7 +63,7 @@ fn heading(
     html! {
         .title {
             div { h1 { (experiment.id) } " " (badges(experiment, now)) }
-            @if let Some(controls) = controls { (controls.pause_or_resume()) }
+            @if let Some(controls) = controls { (controls.life_cycle()) }
         }
         @if !experiment.settings.description.is_empty() { p.description { (experiment.settings.description) } }
         (location.breadcrumbs())
@@ -105,7 +108,7 @@ fn variants(experiment: &Experiment, report: &Report, controls: Option<Controls<
                     td { @if has_data && !variant.retired { (if has_value { amount(variant.expected_loss) } else { percent(variant.expected_loss) }) } }
                     td { (count(variant.exposure_count)) } td { (count(variant.conversion_count)) } td { (count(variant.pending_count)) }
                     @if has_capped { td { (count(variant.capped_count)) small { (amount(variant.capped_value)) " cut off" } } }
-                    @if let Some(controls) = controls { td { @if !variant.retired { (controls.for_variant(&variant.id)) } } }
+                    @if let Some(controls) = controls { td { (controls.for_variant(&experiment.variants[position])) } }
                 }
             } }
         } }

@@ -29,7 +29,7 @@ pub fn page(title: &str, session: Option<&Session>, content: &Markup) -> HtmlPag
                     @if let Some(session) = session {
                         form method="post" action="/sign-out" {
                             (session.token_field())
-                            span.hint { (session.role.name()) } " "
+                            span.hint { (session.caller.name.as_str()) } " "
                             button { "Sign out" }
                         }
                     }

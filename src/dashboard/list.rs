@@ -69,12 +69,14 @@ pub async fn page(
     let engine = &dashboard.engine;
     let ((catalog, _), now) = (engine.sync().await?, engine.now());
     let render = move || {
-        let (states, unsupported) = catalog.supported();
+        let (mut states, mut unsupported) = catalog.supported();
+        states.retain(|state| session.caller.reaches(state.experiment().id.as_str()));
+        unsupported.retain(|_| session.caller.prefix.is_empty());
         let rows = rows(&states, &search.q, now)?;
         let content = html! {
             .title {
                 h1 { "Experiments" }
-                @if session.is_admin() { a.button.primary href="/new" { "New experiment" } }
+                @if session.can_edit() { a.button.primary href="/new" { "New experiment" } }
             }
             form.row role="search" action="/" {
                 input type="search" name="q" value=(search.q) aria-label="Search ids and descriptions" placeholder="Search";

@@ -3,12 +3,11 @@
 use constant_time_eq::constant_time_eq;
 use maud::{Markup, html};
 
-use crate::api::keys::Role;
-use crate::base::{Error, Timestamp};
+use crate::base::{Caller, Error, Role, Timestamp};
 
 #[derive(Clone)]
 pub struct Session {
-    pub role: Role,
+    pub caller: Caller,
     /// The random id in its cookie, and when that expires. `None` if each request brings the key.
     pub cookie: Option<(String, Timestamp)>,
     /// What each of its forms must send back, which no other site can know.
@@ -23,22 +22,24 @@ pub fn sign(key: &str, purpose: &str, text: &str) -> String {
 }
 
 impl Session {
-    pub fn new(role: Role, key: &str, cookie: Option<(String, Timestamp)>) -> Self {
+    pub fn new(caller: Caller, key: &str, cookie: Option<(String, Timestamp)>) -> Self {
         let id = cookie.as_ref().map_or("", |cookie| &cookie.0);
-        Self { role, token: sign(key, "banditd dashboard forms", id), cookie }
+        Self { caller, token: sign(key, "banditd dashboard forms", id), cookie }
     }
 
-    pub fn is_admin(&self) -> bool {
-        self.role == Role::Admin
+    pub fn can_edit(&self) -> bool {
+        matches!(self.caller.role, Role::Admin | Role::Editor)
     }
 
     pub fn token_field(&self) -> Markup {
         html! { input type="hidden" name="token" value=(self.token); }
     }
 
-    pub fn require_admin(&self) -> Result<(), Error> {
-        self.is_admin().then_some(()).ok_or_else(|| {
-            Error::Denied("a viewer can only look; sign in with the admin key".into())
+    pub fn require_editor(&self) -> Result<(), Error> {
+        self.can_edit().then_some(()).ok_or_else(|| {
+            Error::Denied(
+                "a viewer can only look; sign in with an editor's or an admin's key".into(),
+            )
         })
     }
 

@@ -15,7 +15,7 @@ use super::Dashboard;
 use super::context::ROLES;
 use super::layout::{self, Failure};
 use super::session::Session;
-use crate::api::keys::Role;
+use crate::base::Role;
 
 impl FromRequestParts<Arc<Dashboard>> for Session {
     type Rejection = Response;
@@ -38,7 +38,7 @@ fn ask(next: &str, problem: Option<&str>) -> Response {
             @if let Some(problem) = problem { p.problem role="alert" { (problem) } }
             form.stack method="post" action="/sign-in" {
                 input type="hidden" name="next" value=(next);
-                label { "Admin or viewer key" input type="password" name="key" required autofocus autocomplete="current-password"; }
+                label { "Admin, editor or viewer key" input type="password" name="key" required autofocus autocomplete="current-password"; }
                 p.hint { code { "banditd keys" } " prints them on the server's machine." }
                 button.primary { "Sign in" }
             }
@@ -64,10 +64,12 @@ pub async fn sign_in(
     let key = form.key.trim();
     if headers.get("sec-fetch-site").is_some_and(|site| site != "same-origin") {
         ask("/", Some("Sign in from this page, not from another site."))
-    } else if dashboard.keys.role(key.as_bytes()).is_some_and(|role| ROLES.contains(&role)) {
-        dashboard.set_session(Some(key), &headers, &form.next)
+    } else if let Some((_, secret)) =
+        dashboard.keys.with_secret(key).filter(|(caller, _)| ROLES.contains(&caller.role))
+    {
+        dashboard.set_session(Some(&secret), &headers, &form.next)
     } else {
-        ask(&form.next, Some("That is neither the admin key nor the viewer key."))
+        ask(&form.next, Some("That is no admin's, editor's or viewer's key."))
     }
 }
 

@@ -1,5 +1,6 @@
 //! What every use case works with: the store, the clock, the experiments and the threads.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
 
@@ -12,7 +13,7 @@ use tokio_util::task::TaskTracker;
 
 use super::Clock;
 use super::state::{Catalog, ExperimentState};
-use crate::base::{Error, Id, Result, Span, Timestamp, Uid};
+use crate::base::{Caller, Error, Id, NamedKey, Result, Span, Timestamp, Uid};
 use crate::store::Durability::Synced;
 use crate::store::schema::keys;
 use crate::store::{Health, Offsets, Store, yield_to_requests};
@@ -25,7 +26,14 @@ pub enum Command {
     RunDue(Uid),
 }
 
+/// By the digests of their secrets.
+pub type NamedKeys = Arc<ArcSwap<HashMap<[u8; 32], NamedKey>>>;
+
 pub struct Engine {
+    pub named_keys: NamedKeys,
+    /// The version of the stored keys that those are.
+    keys_version: tokio::sync::Mutex<u64>,
+    pub(super) has_webhooks: bool,
     pub(super) store: Arc<dyn Store>,
     pub(super) clock: Clock,
     pub(super) catalog: ArcSwap<Catalog>,
@@ -48,6 +56,7 @@ impl Engine {
         seed: u64,
         catalog: Catalog,
         follower: mpsc::UnboundedSender<Command>,
+        has_webhooks: bool,
     ) -> Result<Self> {
         let background = rayon::ThreadPoolBuilder::new()
             // One long fit must not hold up every report.
@@ -58,6 +67,9 @@ impl Engine {
             .build()
             .map_err(|error| Error::Unavailable(format!("cannot start a thread: {error}")))?;
         Ok(Self {
+            named_keys: Arc::default(),
+            keys_version: Default::default(),
+            has_webhooks,
             caught_up: AtomicI64::new(clock.monotonic().0),
             cannot_follow: AtomicBool::new(false),
             store,
@@ -119,6 +131,18 @@ impl Engine {
         self.store.transact(Synced, move |transaction| transaction.put(key.clone(), &fresh)).await
     }
 
+    /// Reads the named keys again if they have changed.
+    pub(super) async fn refresh_keys(&self) -> Result<()> {
+        let mut known = self.keys_version.lock().await;
+        let version = self.store.get(&keys::named_keys_version()).await?.unwrap_or(0);
+        if version != *known {
+            let all = self.store.get(&keys::named_keys()).await?.unwrap_or_default();
+            self.named_keys.store(Arc::new(all.into_iter().map(|key| (key.digest, key)).collect()));
+            *known = version;
+        }
+        Ok(())
+    }
+
     /// Ends a session of the dashboard on every node. It would have lasted until it `expires`.
     pub async fn sign_out(&self, session: &str, expires: Timestamp) -> Result<()> {
         let key = keys::sign_out(session);
@@ -141,10 +165,9 @@ impl Engine {
         self.catalog.load_full()
     }
 
-    /// The ids of up to `most` experiments: any, or only those with `browser_access`.
-    pub fn first_ids(&self, only_public: bool, most: usize) -> Vec<Id> {
-        let catalog = self.catalog.load();
-        let states = if only_public { catalog.public(most) } else { catalog.page("", most) };
+    /// The ids of up to `most` experiments: those that `caller` may choose in.
+    pub fn first_ids(&self, caller: &Caller, most: usize) -> Vec<Id> {
+        let states = self.catalog.load().page(caller, "", most);
         states.iter().map(|state| state.experiment().id.clone()).collect()
     }
 
@@ -171,7 +194,7 @@ impl Engine {
     }
 
     /// Runs `task` until it ends or the engine closes.
-    pub(super) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(task));
     }
 }

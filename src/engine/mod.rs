@@ -14,6 +14,6 @@ pub mod testing;
 mod tests;
 
 pub use clock::Clock;
-pub use context::Engine;
+pub use context::{Engine, NamedKeys};
 pub use state::{Aggregates, ExperimentState};
 pub use tasks::start;

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use futures_util::TryStreamExt;
 
-use super::serve::{self, Caller, Choice, ChoiceRequest, RewardRequest, RewardTarget};
+use super::serve::{self, Choice, ChoiceRequest, RewardRequest, RewardTarget};
 use super::{Clock, Engine, admin, start, tasks};
 use crate::attribution::Outcome;
-use crate::base::Result;
+use crate::base::{Result, SERVER_ITSELF};
 use crate::counts::Tally;
 use crate::experiment::{Draft, Visit};
 use crate::store::Store;
@@ -41,7 +41,7 @@ impl Deref for TestEngine {
 
 impl TestEngine {
     pub async fn start(store: Arc<dyn Store>, seed: u64) -> Self {
-        Self(start(store, Clock::default(), seed).await.unwrap())
+        Self(start(store, Clock::default(), seed, false).await.unwrap())
     }
 
     pub async fn visit(&self, id: &str, unit: &str, visit: Visit) -> Choice {
@@ -50,11 +50,11 @@ impl TestEngine {
 
     pub async fn try_visit(&self, id: &str, unit: &str, visit: Visit) -> Result<Choice> {
         let request = ChoiceRequest { experiment_id: id.into(), unit_id: unit.into(), visit };
-        serve::choose(self, Caller::Trusted, vec![request]).await.remove(0)
+        serve::choose(self, &SERVER_ITSELF, vec![request]).await.remove(0)
     }
 
     pub async fn reward(&self, request: RewardRequest) -> Result<Vec<Outcome>> {
-        let credits = serve::reward(self, Caller::Trusted, vec![request]).await.remove(0)?;
+        let credits = serve::reward(self, &SERVER_ITSELF, vec![request]).await.remove(0)?;
         Ok(credits.iter().map(|credit| credit.credit.outcome).collect())
     }
 
@@ -65,7 +65,7 @@ impl TestEngine {
     }
 
     pub async fn total(&self, id: &str) -> Tally {
-        admin::get(self, id).await.unwrap().total()
+        admin::get(self, &SERVER_ITSELF, id).await.unwrap().total()
     }
 
     pub async fn records(&self, collections: &'static [Collection]) -> usize {

@@ -1,10 +1,9 @@
 //! An experiment's definition, and the changes that may be made to it.
 
-use std::collections::HashSet;
-
+use super::compatibility::Current;
 use super::{
-    Draft, Lifecycle, LifecycleState, Mode, Review, Settings, Status, Variant, VariantDraft,
-    Variants,
+    Draft, Evidence, Lifecycle, LifecycleState, Mode, Review, Settings, Split, Status, Variant,
+    VariantDraft, Variants,
 };
 use crate::base::{Error, Id, Result, Timestamp, Uid, VariantNo};
 
@@ -17,19 +16,27 @@ pub struct Experiment {
     pub settings: Settings,
     pub variants: Variants,
     pub lifecycle: Lifecycle,
+    /// Oldest first. Before the first, an A/B test was split evenly.
+    pub splits: Vec<Split>,
     /// Whether a newer banditd gave it a setting that this one does not know.
     pub has_unknown_settings: bool,
 }
 
 impl Experiment {
     pub fn new(draft: Draft, uid: Uid, now: Timestamp) -> Result<Self> {
-        draft.validate()?;
+        draft.validate().and(draft.validate_allocation())?;
+        let (variants, mut splits) = (
+            Variants::default().revised(draft.variants, draft.settings.control.as_ref(), now),
+            Vec::new(),
+        );
+        Split::record(&mut splits, &variants, false, now);
         Ok(Self {
             id: draft.id,
             uid,
             revision: 1,
             settings: draft.settings,
-            variants: Variants::default().revised(draft.variants, now),
+            variants,
+            splits,
             lifecycle: Lifecycle::new(now),
             has_unknown_settings: false,
         })
@@ -74,113 +81,130 @@ impl Experiment {
         self.find(id).map_err(|error| Error::invalid(field, error.to_string()))
     }
 
-    /// Becomes what `draft` describes: variants that it lacks are retired, and new ones are added.
-    /// Refuses a change that would alter the meaning of what the `exposed` variants have gathered.
-    pub fn revise(
-        &mut self,
-        draft: Draft,
-        exposed: &HashSet<VariantNo>,
-        now: Timestamp,
-    ) -> Result<()> {
+    /// Becomes what `draft` describes: variants that it lacks are retired, and others are added or
+    /// restored. Refuses a change that would alter the meaning of its `evidence`.
+    pub fn revise(&mut self, mut draft: Draft, evidence: &Evidence, now: Timestamp) -> Result<()> {
         draft.validate()?;
-        let (old, new) = (&self.settings, &draft.settings);
-        let refuse = |what: &str, remedy: &str| {
-            let id = &self.id;
-            Err(Error::Precondition(format!("experiment \"{id}\": {what}; {remedy}")))
+        let was_ab_test =
+            self.settings.mode == Mode::AbTest || self.splits.iter().any(|split| split.is_adaptive);
+        let current = Current {
+            settings: &self.settings,
+            control: self.variants.control(),
+            winner: self.chosen(),
+            is_finished: self.has_finished(now),
+            was_ab_test,
+            evidence,
         };
-        let start_anew = "create an experiment with a new id, or delete this one first";
-        if !exposed.is_empty() && old.goal != new.goal {
-            return refuse("its evidence was gathered for another goal", start_anew);
+        let known = |variant: &VariantDraft| {
+            self.variants.position_of(variant.id.as_str()).map(|k| &self.variants[k])
+        };
+        let objection = current.objection_to(&draft).or_else(|| {
+            draft
+                .variants
+                .iter()
+                .find_map(|variant| current.objection_to_variant(variant, known(variant)))
+        });
+        objection.map_or(Ok(()), |objection| Err(self.refusal(objection)))?;
+        draft.validate_allocation()?;
+        // A copy that was read from the server spells out these defaults, and is no change.
+        let new = &mut draft.settings;
+        if self.settings.assignment_ttl.is_none()
+            && new.assignment_ttl == self.settings.effective_ttl()
+            && new.mode == self.settings.mode
+        {
+            new.assignment_ttl = None;
         }
-        if !exposed.is_empty() && (old.mode, new.mode) == (Mode::Bandit, Mode::AbTest) {
-            return refuse(
-                "a bandit's uneven evidence cannot change mode to an A/B test",
-                start_anew,
+        let variants = self.variants.revised(draft.variants, new.control.as_ref(), now);
+        if new.mode == Mode::AbTest && variants.control().id == self.variants.control().id {
+            new.control = self.settings.control.take();
+        }
+        (self.settings, self.variants) = (draft.settings, variants);
+        if was_ab_test || self.settings.mode == Mode::AbTest {
+            Split::record(
+                &mut self.splits,
+                &self.variants,
+                self.settings.mode == Mode::Bandit,
+                now,
             );
         }
-        if !exposed.is_empty() && old.sticky_per_segment != new.sticky_per_segment {
-            return refuse("changing sticky_per_segment would count its units again", start_anew);
-        }
-        let finished = self.state(now).is_finished();
-        if finished && (old.start_time, old.end_time) != (new.start_time, new.end_time) {
-            return refuse("it has finished, so start_time and end_time are fixed", start_anew);
-        }
-        for variant in &draft.variants {
-            let (id, new_id) = (&variant.id, "add it under a new id");
-            let Some(known) = self.variants.position_of(id.as_str()).map(|k| &self.variants[k])
-            else {
-                if finished {
-                    return refuse(
-                        &format!("it has finished, so \"{id}\" cannot join"),
-                        start_anew,
-                    );
-                }
-                continue;
-            };
-            if !variant.retired && !known.is_live() {
-                return refuse(&format!("variant \"{id}\" is retired and cannot return"), new_id);
-            }
-            if !variant.retired
-                && !known.has_payload(variant.payload.as_deref())
-                && exposed.contains(&known.number)
-            {
-                return refuse(
-                    &format!("variant \"{id}\" has evidence for another payload"),
-                    new_id,
-                );
-            }
-        }
-        if let Some(winner) = self.winner()
-            && !draft.variants.iter().any(|variant| variant.id == winner.id && !variant.retired)
-        {
-            let what =
-                format!("its winner \"{}\" is being served and cannot be retired", winner.id);
-            return refuse(&what, "delete the experiment instead");
-        }
-        self.settings = draft.settings;
-        self.variants = self.variants.revised(draft.variants, now);
         Ok(())
+    }
+
+    fn refusal(&self, why: impl std::fmt::Display) -> Error {
+        Error::Precondition(format!("experiment \"{}\": {why}", self.id))
     }
 
     pub fn add_variant(&mut self, variant: VariantDraft, now: Timestamp) -> Result<()> {
         variant.validate().map_err(|error| error.within("variant"))?;
         if self.variants.position_of(variant.id.as_str()).is_some() {
             let (id, variant) = (&self.id, variant.id);
-            let message = format!("experiment \"{id}\" already has a variant \"{variant}\"");
+            let message = format!(
+                "experiment \"{id}\" already has a variant \"{variant}\"; a retired one can be restored"
+            );
             return Err(Error::AlreadyExists(message));
         }
         let mut draft = self.draft();
         draft.variants.push(variant);
-        self.revise(draft, &HashSet::new(), now)
+        self.revise(draft, &Evidence::default(), now)
     }
 
-    /// Retiring a variant twice changes nothing, so a retry is safe.
     pub fn retire_variant(&mut self, id: &str, now: Timestamp) -> Result<()> {
         let position = self.find(id)?;
-        if self.variants.live() == [position] {
-            let message =
-                format!("\"{id}\" is the last live variant; add another before retiring it");
-            return Err(Error::Precondition(message));
+        if !self.variants[position].is_live() {
+            return Err(self.refusal(format_args!("\"{id}\" is retired already")));
+        } else if self.variants.live() == [position] {
+            return Err(self.refusal(format_args!(
+                "\"{id}\" is the last live variant; add another before retiring it"
+            )));
         }
         let mut draft = self.draft();
         draft.variants[position].retired = true;
-        self.revise(draft, &HashSet::new(), now)
+        self.revise(draft, &Evidence::default(), now)
+    }
+
+    /// It joins at the end, so that the control stays the same.
+    pub fn restore_variant(&mut self, id: &str, now: Timestamp) -> Result<()> {
+        let (position, mut draft) = (self.find(id)?, self.draft());
+        let variant = draft.variants.remove(position);
+        if !variant.retired {
+            return Err(self.refusal(format_args!("\"{id}\" is not retired")));
+        } else if variant.payload.is_none()
+            && self.variants.live().iter().all(|&k| self.variants[k].payload.is_some())
+        {
+            return Err(self.refusal(format_args!(
+                "no payload is kept for \"{id}\"; list it with one in an update or a file"
+            )));
+        }
+        draft.variants.push(VariantDraft { retired: false, ..variant });
+        self.revise(draft, &Evidence::default(), now)
     }
 
     pub fn state(&self, now: Timestamp) -> LifecycleState {
         self.lifecycle.state(&self.settings, now)
     }
 
-    pub fn winner(&self) -> Option<&Variant> {
-        let Status::Concluded { winner } = self.lifecycle.status else { return None };
+    /// Whether it has concluded or ended, even if its winner is paused.
+    pub fn has_finished(&self, now: Timestamp) -> bool {
+        self.state(now).is_finished() || self.chosen().is_some()
+    }
+
+    /// The variant that it has concluded on, even if that is paused.
+    fn chosen(&self) -> Option<&Variant> {
+        let Status::Concluded { winner, .. } = self.lifecycle.status else { return None };
         self.variants.position(winner).map(|position| &self.variants[position])
+    }
+
+    /// The variant that it has concluded on and is serving.
+    pub fn winner(&self) -> Option<&Variant> {
+        self.chosen()
+            .filter(|_| matches!(self.lifecycle.status, Status::Concluded { is_paused: false, .. }))
     }
 
     pub fn pause(&mut self, now: Timestamp) -> Result<()> {
         self.require_state("paused", now, |state| {
-            matches!(state, LifecycleState::Running | LifecycleState::Scheduled)
+            !matches!(state, LifecycleState::Paused | LifecycleState::Ended)
         })?;
-        self.lifecycle.status = Status::Paused { since: now };
+        self.lifecycle.pause(now);
         Ok(())
     }
 
@@ -192,13 +216,26 @@ impl Experiment {
 
     pub fn conclude(&mut self, variant_id: &str, now: Timestamp) -> Result<()> {
         let variant = &self.variants[self.find(variant_id)?];
-        self.require_state("concluded again", now, |state| state != LifecycleState::Concluded)?;
-        if !variant.is_live() {
-            let message =
-                format!("variant \"{variant_id}\" is retired, so it cannot be the winner");
-            return Err(Error::Precondition(message));
+        if self.winner() == Some(variant) {
+            return Err(self.refusal(format_args!("it has concluded on \"{variant_id}\" already")));
+        } else if !variant.is_live() {
+            return Err(self
+                .refusal(format_args!("\"{variant_id}\" is retired, so it cannot be the winner")));
         }
-        self.lifecycle.status = Status::Concluded { winner: variant.number };
+        self.lifecycle.finish(Some(variant.number), &self.settings, now);
+        Ok(())
+    }
+
+    /// An `end_time` that has passed is dropped.
+    pub fn reopen(&mut self, now: Timestamp) -> Result<()> {
+        if !self.has_finished(now) {
+            return Err(self.refusal(format_args!(
+                "it is {}, and only a finished one can be reopened",
+                self.state(now).name()
+            )));
+        }
+        self.lifecycle.reopen(&self.settings, now);
+        self.settings.end_time.take_if(|end| *end <= now);
         Ok(())
     }
 
@@ -235,12 +272,11 @@ impl Experiment {
     /// Concludes on the verdict's `winner`, unless it is paused. Without one, it ends if this review is the last.
     pub fn act_on(&mut self, review: Review, winner: Option<&Id>) {
         let winner = winner.filter(|_| self.lifecycle.status == Status::Active);
-        match winner.and_then(|id| self.variants.position_of(id.as_str())) {
-            Some(position) => {
-                self.lifecycle.status = Status::Concluded { winner: self.variants[position].number }
-            }
-            None if review.last => self.lifecycle.status = Status::Ended,
-            None => {}
+        let winner = winner
+            .and_then(|id| self.variants.position_of(id.as_str()))
+            .map(|k| self.variants[k].number);
+        if winner.is_some() || review.last {
+            self.lifecycle.finish(winner, &self.settings, review.as_of);
         }
     }
 }

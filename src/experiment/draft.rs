@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 
-use serde::Deserialize;
 use serde::de::IntoDeserializer;
+use serde::{Deserialize, Serialize};
 use toml::de::{DeTable, DeValue};
 
-use super::{Settings, TomlFile, VariantDraft};
+use super::variant::VariantTable;
+use super::{Mode, Settings, TomlFile, VariantDraft};
 use crate::base::{Error, Id, Result, limits, require};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -31,6 +32,53 @@ impl Draft {
             unique.and(variant.validate()).map_err(|e| e.within(format_args!("variants[{i}]")))?;
         }
         self.settings.validate(live)
+    }
+
+    /// The checks that a file cannot be put to by itself, since it may leave out its `mode` or its variants' past.
+    pub(super) fn validate_allocation(&self) -> Result<()> {
+        let live = || self.variants.iter().filter(|variant| !variant.retired);
+        if let Some(control) = &self.settings.control {
+            require(live().any(|variant| variant.id == *control), "control", || {
+                format!("\"{control}\" is not one of the live variants")
+            })?;
+        }
+        require(
+            self.settings.mode == Mode::AbTest || live().all(|variant| variant.weight == 1.0),
+            "weight",
+            || "applies only to an A/B test, since a bandit sets its own shares".into(),
+        )
+    }
+
+    /// A file that [`Self::from_toml`] reads. It leaves out retired variants, and defaults other than the mode.
+    pub fn to_toml(&self) -> Result<String, toml::ser::Error> {
+        #[derive(Serialize)]
+        struct Tables {
+            experiment: toml::Table,
+            variants: Vec<VariantTable>,
+        }
+
+        let usual = Settings {
+            mode: self.settings.mode,
+            conversion_window: self.settings.conversion_window,
+            ..Settings::default()
+        };
+        let usual = toml::Table::try_from(Settings {
+            assignment_ttl: usual.effective_ttl(),
+            ..Settings::default()
+        })?;
+        let mut experiment = toml::Table::try_from(&self.settings)?;
+        experiment.retain(|name, value| name == "mode" || usual.get(name) != Some(value));
+        let variants =
+            self.variants.iter().filter(|variant| !variant.retired).map(Into::into).collect();
+        let text = toml::to_string(&Tables { experiment, variants })?;
+        Ok(text.replacen('\n', &format!("\nid = \"{}\"\n", self.id), 1))
+    }
+
+    /// Whether a file that [`Self::from_toml`] has read states its mode.
+    pub fn states_mode(text: &str) -> bool {
+        text.parse::<toml::Table>().is_ok_and(|file| {
+            file.get("experiment").is_some_and(|table| table.get("mode").is_some())
+        })
     }
 
     /// Reads `[experiment]`, with an id and any settings, and `[[variants]]`.

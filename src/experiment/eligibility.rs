@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::{Experiment, LifecycleState};
-use crate::base::{Error, Result, Segment, Timestamp, require};
+use crate::base::{Error, Result, Segment, Timestamp, VariantNo, require};
 
 /// What a caller says about a visit.
 #[derive(Clone, Debug, Default)]
@@ -27,9 +27,10 @@ pub enum Reason {
     NotRunning,
     Concluded,
     Degraded,
+    Holdout,
 }
 
-/// Stands for the variants that a draw was among. Only visitors with the same set are comparable.
+/// Stands for the variants that a draw was among, and their weights. Only visitors with the same set are comparable.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct CandidateSet(pub u32);
 
@@ -38,6 +39,20 @@ impl CandidateSet {
     pub const ALL: Self = Self(0);
     /// Several sets, which there was no room to tell apart.
     pub const MIXED: Self = Self(1);
+
+    /// Variants that were drawn with these unequal weights. Weights that change thus bias nothing.
+    pub fn weighted(weights: &[(VariantNo, f64)]) -> Self {
+        let bytes = |&(variant, weight): &(VariantNo, f64)| {
+            variant.0.to_le_bytes().into_iter().chain(weight.to_le_bytes())
+        };
+        Self::of_bytes(weights.iter().flat_map(bytes))
+    }
+
+    fn of_bytes(bytes: impl Iterator<Item = u8>) -> Self {
+        let hash = blake3::hash(&bytes.collect::<Vec<u8>>());
+        // Nine digits pass through a spreadsheet unharmed.
+        Self(2 + u32::from_le_bytes(std::array::from_fn(|i| hash.as_bytes()[i])) % 999_999_998)
+    }
 }
 
 /// The positions of the live variants that a visit may be shown, ascending and never empty.
@@ -70,17 +85,25 @@ impl<'a> Candidates<'a> {
     }
 
     pub fn set(&self, experiment: &Experiment) -> CandidateSet {
-        if self.0.len() == experiment.variants.live().len() {
-            return CandidateSet::ALL;
+        let (variants, weights) = (&experiment.variants, experiment.variants.weights(&self.0));
+        match (weights.is_empty(), self.0.len() == variants.live().len()) {
+            (true, true) => CandidateSet::ALL,
+            (true, false) => CandidateSet::of_bytes(
+                self.0.iter().flat_map(|&k| variants[k].number.0.to_le_bytes()),
+            ),
+            (false, _) => CandidateSet::weighted(&weights),
         }
-        let numbers = self.0.iter().flat_map(|&k| experiment.variants[k].number.0.to_le_bytes());
-        let hash = blake3::hash(&numbers.collect::<Vec<u8>>());
-        // Nine digits pass through a spreadsheet unharmed.
-        let digest = u32::from_le_bytes(std::array::from_fn(|i| hash.as_bytes()[i]));
-        CandidateSet(2 + digest % 999_999_998)
     }
 
-    /// What an uncounted visit is shown: the control, or else the first candidate.
+    /// What a visitor who is not drawn for is shown, and why: the winner if there is one, or else the control.
+    pub fn undrawn(&self, experiment: &Experiment, otherwise: Reason) -> (usize, Reason) {
+        let Some(winner) = experiment.winner() else { return (self.fallback(), otherwise) };
+        let winner =
+            experiment.variants.position(winner.number).filter(|&winner| self.includes(winner));
+        (winner.unwrap_or(self.fallback()), Reason::Concluded)
+    }
+
+    /// The control, or else the first candidate.
     pub fn fallback(&self) -> usize {
         self.0[0]
     }
@@ -107,12 +130,15 @@ impl<'a> Eligibility<'a> {
         }
         let fallback = candidates.fallback();
         Ok(match experiment.state(now) {
-            LifecycleState::Concluded => {
-                let winner =
-                    experiment.winner().and_then(|v| experiment.variants.position(v.number));
-                let winner = winner.filter(|&winner| candidates.includes(winner));
-                Self::Excluded(winner.unwrap_or(fallback), Reason::Concluded)
-            }
+            LifecycleState::Concluded => match experiment.settings.holdout {
+                Some(_) if !visit.is_bot && !experiment.has_unknown_settings => {
+                    Self::Eligible(candidates)
+                }
+                _ => Self::Excluded(
+                    candidates.undrawn(experiment, Reason::Concluded).0,
+                    Reason::Concluded,
+                ),
+            },
             LifecycleState::Running if visit.is_bot => Self::Excluded(fallback, Reason::Bot),
             LifecycleState::Running if experiment.has_unknown_settings => {
                 Self::Excluded(fallback, Reason::Degraded)

@@ -7,8 +7,14 @@ use crate::base::{Span, Timestamp, VariantNo};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
     Active,
-    Paused { since: Timestamp },
-    Concluded { winner: VariantNo },
+    Paused {
+        since: Timestamp,
+    },
+    /// While it is paused, everyone gets the control.
+    Concluded {
+        winner: VariantNo,
+        is_paused: bool,
+    },
     Ended,
 }
 
@@ -54,15 +60,26 @@ pub struct Lifecycle {
     pub status: Status,
     /// The time spent in pauses that have ended.
     pub paused_for: Span,
+    /// When it concluded or ended. It is unknown for those that did so in format 1.
+    pub finished: Option<Timestamp>,
+    /// Since it was reopened, its verdict does not say stop until then.
+    pub reopened_until: Option<Timestamp>,
 }
 
 impl Lifecycle {
     pub(super) fn new(now: Timestamp) -> Self {
-        Self { created: now, status: Status::Active, paused_for: Span(0) }
+        Self {
+            created: now,
+            status: Status::Active,
+            paused_for: Span(0),
+            finished: None,
+            reopened_until: None,
+        }
     }
 
     pub(super) fn state(&self, settings: &Settings, now: Timestamp) -> LifecycleState {
         match self.status {
+            Status::Concluded { is_paused: true, .. } => LifecycleState::Paused,
             Status::Concluded { .. } => LifecycleState::Concluded,
             Status::Ended => LifecycleState::Ended,
             _ if settings.end_time.is_some_and(|end| end <= now) => LifecycleState::Ended,
@@ -72,11 +89,54 @@ impl Lifecycle {
         }
     }
 
+    pub(super) fn pause(&mut self, now: Timestamp) {
+        self.status = match self.status {
+            Status::Concluded { winner, .. } => Status::Concluded { winner, is_paused: true },
+            _ => Status::Paused { since: now },
+        };
+    }
+
     pub(super) fn resume(&mut self, settings: &Settings, now: Timestamp) {
+        self.end_pause(settings, now);
+        self.status = match self.status {
+            Status::Concluded { winner, .. } => Status::Concluded { winner, is_paused: false },
+            _ => Status::Active,
+        };
+    }
+
+    fn end_pause(&mut self, settings: &Settings, now: Timestamp) {
         if let Status::Paused { since } = self.status {
             self.paused_for.0 += (now - since.max(self.began(settings))).max(Span(0)).0;
         }
-        self.status = Status::Active;
+    }
+
+    /// Concludes on `winner`, or without one ends.
+    pub(super) fn finish(
+        &mut self,
+        winner: Option<VariantNo>,
+        settings: &Settings,
+        now: Timestamp,
+    ) {
+        let finished = self.finished_at(settings, now).unwrap_or(now);
+        self.end_pause(settings, finished);
+        self.finished = Some(finished);
+        self.status =
+            winner.map_or(Status::Ended, |winner| Status::Concluded { winner, is_paused: false });
+    }
+
+    /// When it stopped enrolling visitors for good, if it has and that is known.
+    pub fn finished_at(&self, settings: &Settings, now: Timestamp) -> Option<Timestamp> {
+        self.finished.or(settings.end_time.filter(|&end| end <= now))
+    }
+
+    /// The time that it was finished for counts as a pause.
+    pub(super) fn reopen(&mut self, settings: &Settings, now: Timestamp) {
+        let finished = self.finished_at(settings, now).unwrap_or(now);
+        self.end_pause(settings, finished);
+        self.paused_for.0 += (now - finished.max(self.began(settings))).max(Span(0)).0;
+        let until =
+            (now + settings.min_duration + settings.conversion_window).max(now + Span::days(1));
+        (self.status, self.finished, self.reopened_until) = (Status::Active, None, Some(until));
     }
 
     fn began(&self, settings: &Settings) -> Timestamp {
@@ -89,6 +149,7 @@ impl Lifecycle {
         let automatic = settings.mode == Mode::AbTest && !settings.manual_conclusion;
         (automatic && self.status == Status::Active)
             .then(|| self.began(settings) + self.paused_for + settings.min_duration)
+            .map(|earliest| earliest.max(self.reopened_until.unwrap_or_default()))
     }
 
     /// When it finishes at the latest: once enrolment has ended and the last visitor's window has

@@ -1,18 +1,24 @@
 //! An experiment's definition: its settings, variants and life cycle, and who may be shown what.
 
+mod allocation;
+mod compatibility;
 mod definition;
 mod draft;
 mod eligibility;
 mod lifecycle;
+mod revision;
 mod settings;
 mod toml_file;
 mod variant;
 mod variants;
 
+pub use allocation::{Group, Holdout, Layer, Split};
+pub use compatibility::Evidence;
 pub use definition::Experiment;
 pub use draft::Draft;
 pub use eligibility::{CandidateSet, Candidates, Eligibility, Reason, Visit};
 pub use lifecycle::{Lifecycle, LifecycleState, Review, Status};
+pub use revision::Revision;
 pub use settings::{BrowserAccess, Goal, GoalKind, Mode, Settings};
 pub use toml_file::TomlFile;
 pub use variant::{Variant, VariantDraft, check_prior};

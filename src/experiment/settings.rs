@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::{Result, Span, Timestamp, check_length, limits, require};
+use super::{Holdout, Layer};
+use crate::base::{Id, Result, Span, Timestamp, check_length, limits, require};
 use crate::stats::Direction;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,6 +86,9 @@ pub struct Settings {
     pub exploration: f64,
     pub half_life: Option<Span>,
     pub browser_access: BrowserAccess,
+    pub control: Option<Id>,
+    pub holdout: Option<Holdout>,
+    pub layer: Option<Layer>,
 }
 
 impl Default for Settings {
@@ -107,6 +111,9 @@ impl Default for Settings {
             exploration: 1.0,
             half_life: None,
             browser_access: BrowserAccess::None,
+            control: None,
+            holdout: None,
+            layer: None,
         }
     }
 }
@@ -121,6 +128,8 @@ impl Settings {
     pub fn validate(&self, live_variants: usize) -> Result<()> {
         check_length("description", &self.description, limits::DESCRIPTION_BYTES)?;
         self.goal.validate()?;
+        self.holdout.iter().try_for_each(Holdout::validate)?;
+        self.layer.iter().try_for_each(Layer::validate)?;
         for (field, span, shortest) in [
             ("conversion_window", Some(self.conversion_window), Span(1)),
             ("assignment_ttl", self.assignment_ttl, Span(1)),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::base::{Error, Id, Result, Timestamp, VariantNo, limits, require};
@@ -10,18 +10,68 @@ use crate::stats::Beta;
 
 /// A variant as a user describes it.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(try_from = "VariantTable")]
 pub struct VariantDraft {
     pub id: Id,
     pub payload: Option<Arc<Value>>,
     pub prior: Option<Beta>,
-    #[serde(default)]
+    pub weight: f64,
     pub retired: bool,
+}
+
+/// A variant in a TOML file.
+#[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct VariantTable {
+    id: Id,
+    weight: Option<f64>,
+    #[serde(default, skip_serializing)]
+    retired: bool,
+    /// For a payload that has a null, which TOML lacks.
+    payload_json: Option<String>,
+    payload: Option<Value>,
+    prior: Option<Beta>,
+}
+
+impl TryFrom<VariantTable> for VariantDraft {
+    type Error = Error;
+
+    fn try_from(
+        VariantTable { id, weight, retired, payload_json, payload, prior }: VariantTable,
+    ) -> Result<Self> {
+        require(payload.is_none() || payload_json.is_none(), "payload_json", || {
+            "cannot go with a payload".into()
+        })?;
+        let parsed =
+            serde_json::from_str::<Option<Value>>(payload_json.as_deref().unwrap_or("null"));
+        let parsed = parsed.map_err(|error| Error::invalid("payload_json", error.to_string()))?;
+        Ok(Self {
+            id,
+            payload: payload.or(parsed).map(Arc::new),
+            prior,
+            weight: weight.unwrap_or(1.0),
+            retired,
+        })
+    }
+}
+
+impl From<&VariantDraft> for VariantTable {
+    fn from(VariantDraft { id, payload, prior, weight, retired }: &VariantDraft) -> Self {
+        let fits = payload.as_deref().is_none_or(|payload| toml::Value::try_from(payload).is_ok());
+        Self {
+            id: id.clone(),
+            weight: Some(*weight).filter(|&weight| weight != 1.0),
+            retired: *retired,
+            payload_json: payload.as_deref().filter(|_| !fits).map(Value::to_string),
+            payload: payload.as_deref().filter(|_| fits).cloned(),
+            prior: *prior,
+        }
+    }
 }
 
 impl VariantDraft {
     pub fn named(id: Id) -> Self {
-        Self { id, payload: None, prior: None, retired: false }
+        Self { id, payload: None, prior: None, weight: 1.0, retired: false }
     }
 
     /// From what a person types. The payload is JSON, plain text, or nothing.
@@ -40,6 +90,9 @@ impl VariantDraft {
         if let Some(prior) = self.prior {
             check_prior(prior.alpha(), prior.beta())?;
         }
+        require((1e-6..=1e6).contains(&self.weight), "weight", || {
+            format!("must be a positive number from 1e-6 to 1e6, not {}", self.weight)
+        })?;
         let Some(payload) = &self.payload else { return Ok(()) };
         require(depth(payload) <= limits::PAYLOAD_DEPTH, "payload", || {
             format!("is nested too deeply; the limit is {} levels", limits::PAYLOAD_DEPTH)
@@ -69,6 +122,20 @@ pub fn check_prior(alpha: f64, beta: f64) -> Result<Beta> {
     })
 }
 
+/// 10 and 10.0 are the same payload to a visitor.
+fn digest(payload: Option<&Value>) -> u64 {
+    let text = payload.map(|payload| {
+        payload.as_f64().map_or_else(|| payload.to_string(), |number| number.to_string())
+    });
+    let hash = blake3::hash(text.unwrap_or_default().as_bytes());
+    u64::from_le_bytes(std::array::from_fn(|i| hash.as_bytes()[i]))
+}
+
+fn remember<T>(latest: &mut Vec<T>, item: T) {
+    latest.push(item);
+    latest.drain(..latest.len().saturating_sub(16));
+}
+
 fn depth(value: &Value) -> usize {
     match value {
         Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
@@ -86,6 +153,11 @@ pub struct Variant {
     /// `None` if it was there from the start.
     pub added: Option<Timestamp>,
     pub retired: Option<Timestamp>,
+    pub weight: f64,
+    /// The latest stretches for which it was retired, before it was restored.
+    pub absences: Vec<(Timestamp, Timestamp)>,
+    /// Digests of the latest payloads that it had before this one.
+    pub former_payloads: Vec<u64>,
 }
 
 impl Variant {
@@ -94,13 +166,45 @@ impl Variant {
     }
 
     pub fn was_live_at(&self, time: Timestamp) -> bool {
-        self.added.is_none_or(|added| added <= time) && self.retired.is_none_or(|end| time < end)
+        self.added.is_none_or(|added| added <= time)
+            && self.retired.is_none_or(|end| time < end)
+            && !self.absences.iter().any(|&(from, to)| from <= time && time < to)
     }
 
-    /// 10 and 10.0 are the same payload to a visitor.
-    pub fn has_payload(&self, payload: Option<&Value>) -> bool {
-        let (own, number) = (self.payload.as_deref(), payload.and_then(Value::as_f64));
-        own == payload || (number.is_some() && number == own.and_then(Value::as_f64))
+    /// Whether its evidence was gathered with `payload`. If it has lost its own by being retired, any will do.
+    pub fn has_had(&self, payload: Option<&Value>) -> bool {
+        let (own, other) = (digest(self.payload.as_deref()), digest(payload));
+        own == other
+            || self.former_payloads.contains(&other)
+            || (!self.is_live() && self.payload.is_none())
+    }
+
+    pub(super) fn new(number: VariantNo, id: Id, added: Option<Timestamp>) -> Self {
+        let (payload, prior, retired, absences, former_payloads) = Default::default();
+        Self { number, id, payload, prior, added, retired, weight: 1.0, absences, former_payloads }
+    }
+
+    /// It as `draft` describes it. One that is retired keeps its payload, so that it can be restored.
+    pub(super) fn revised(mut self, draft: VariantDraft, is_new: bool, now: Timestamp) -> Self {
+        match (self.retired, draft.retired) {
+            (Some(since), false) => {
+                remember(&mut self.absences, (since, now));
+                self.retired = None;
+            }
+            (None, true) => self.retired = Some(now),
+            _ => {}
+        }
+        if is_new || !draft.retired {
+            let old = digest(self.payload.as_deref());
+            if !is_new
+                && old != digest(draft.payload.as_deref())
+                && !self.former_payloads.contains(&old)
+            {
+                remember(&mut self.former_payloads, old);
+            }
+            (self.payload, self.prior, self.weight) = (draft.payload, draft.prior, draft.weight);
+        }
+        self
     }
 
     pub fn draft(&self) -> VariantDraft {
@@ -108,6 +212,7 @@ impl Variant {
             id: self.id.clone(),
             payload: self.payload.clone(),
             prior: self.prior,
+            weight: self.weight,
             retired: !self.is_live(),
         }
     }

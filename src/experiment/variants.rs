@@ -1,8 +1,9 @@
 //! An experiment's list of variants.
 
 use std::collections::{HashMap, HashSet};
+use std::hash::BuildHasher;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::{Variant, VariantDraft};
 use crate::base::{Id, Timestamp, VariantNo, limits};
@@ -13,6 +14,8 @@ pub struct Variants {
     list: Vec<Variant>,
     made: u32,
     live: Vec<usize>,
+    live_digest: u64,
+    is_weighted: bool,
     largest_payload: usize,
     by_id: HashMap<Id, usize>,
     by_number: FxHashMap<VariantNo, usize>,
@@ -29,8 +32,16 @@ impl std::ops::Deref for Variants {
 impl Variants {
     pub fn new(list: Vec<Variant>, made: u32) -> Self {
         let positions = || list.iter().enumerate();
-        let payloads = list.iter().filter_map(|variant| variant.payload.as_ref());
+        let live = || list.iter().filter(|variant| variant.is_live());
+        let payloads = live().filter_map(|variant| variant.payload.as_ref());
         Self {
+            live_digest: live().fold(0, |sum, variant| {
+                FxBuildHasher
+                    .hash_one(variant.number.0 + 1)
+                    .rotate_left(variant.number.0)
+                    .wrapping_add(sum)
+            }),
+            is_weighted: live().zip(live().skip(1)).any(|(a, b)| a.weight != b.weight),
             largest_payload: payloads.map(|payload| payload.to_string().len()).max().unwrap_or(0),
             live: positions().filter(|(_, v)| v.is_live()).map(|(position, _)| position).collect(),
             by_id: positions().map(|(position, v)| (v.id.clone(), position)).collect(),
@@ -40,39 +51,75 @@ impl Variants {
         }
     }
 
-    /// The list that `drafts` describe. Variants that they leave out are retired.
-    pub(super) fn revised(&self, drafts: Vec<VariantDraft>, now: Timestamp) -> Self {
+    /// The list that `drafts` describe, with the `control` before all other live ones. Variants that
+    /// they leave out are retired.
+    pub(super) fn revised(
+        &self,
+        drafts: Vec<VariantDraft>,
+        control: Option<&Id>,
+        now: Timestamp,
+    ) -> Self {
         let listed: HashSet<Id> = drafts.iter().map(|draft| draft.id.clone()).collect();
         let unlisted = (self.iter().filter(|variant| !listed.contains(&variant.id)))
             .map(|variant| VariantDraft { retired: true, ..variant.draft() });
         let added = (self.made > 0).then_some(now);
         let (mut list, mut made) = (Vec::new(), self.made);
-        for VariantDraft { id, payload, prior, retired } in drafts.into_iter().chain(unlisted) {
-            let known = self.position_of(id.as_str()).map(|k| &self[k]);
-            let (number, added) =
-                known.map_or((VariantNo(made), added), |known| (known.number, known.added));
-            made += u32::from(known.is_none());
-            list.push(Variant {
-                number,
-                id,
-                payload: payload.filter(|_| !retired),
-                prior,
-                added,
-                retired: retired.then(|| known.and_then(|known| known.retired).unwrap_or(now)),
-            });
+        for draft in drafts.into_iter().chain(unlisted) {
+            let known = self.position_of(draft.id.as_str()).map(|k| self[k].clone());
+            let is_new = known.is_none();
+            let variant =
+                known.unwrap_or_else(|| Variant::new(VariantNo(made), draft.id.clone(), added));
+            made += u32::from(is_new);
+            list.push(variant.revised(draft, is_new, now));
         }
-        Self::new(list, made).within_limit()
+        if let Some(position) = list.iter().position(|variant| Some(&variant.id) == control) {
+            list[..=position].rotate_right(1);
+        }
+        Self::new(list, made).within_limits()
     }
 
-    /// Without the variants that were retired longest ago, if there are too many retired ones.
-    fn within_limit(self) -> Self {
+    /// The variants that were retired longest ago lose first their payloads, and then their places.
+    fn within_limits(mut self) -> Self {
+        let retired = self.retired();
+        retired.iter().skip(limits::RETIRED_PAYLOADS).for_each(|&k| self.list[k].payload = None);
         let forgotten: HashSet<usize> =
-            self.retired().into_iter().skip(limits::RETIRED_VARIANTS).collect();
+            retired.into_iter().skip(limits::RETIRED_VARIANTS).collect();
         if forgotten.is_empty() {
             return self;
         }
         let kept = self.list.into_iter().enumerate().filter(|(k, _)| !forgotten.contains(k));
         Self::new(kept.map(|(_, variant)| variant).collect(), self.made)
+    }
+
+    pub(super) fn only_live(&self) -> Self {
+        Self::new(self.live.iter().map(|&k| self[k].clone()).collect(), self.made)
+    }
+
+    pub fn control(&self) -> &Variant {
+        &self[self.live[0]]
+    }
+
+    /// Differs between any two sets of live variants, but by a rare chance.
+    pub fn live_digest(&self) -> u64 {
+        self.live_digest
+    }
+
+    /// Whether the live variants' weights differ.
+    pub fn is_weighted(&self) -> bool {
+        self.is_weighted
+    }
+
+    /// The weights of the variants at `positions`, ordered by variant. Empty if they are all equal.
+    pub fn weights(&self, positions: &[usize]) -> Vec<(VariantNo, f64)> {
+        if !self.is_weighted
+            || positions.iter().all(|&k| self[k].weight == self[positions[0]].weight)
+        {
+            return Vec::new();
+        }
+        let mut weights: Vec<_> =
+            positions.iter().map(|&k| (self[k].number, self[k].weight)).collect();
+        weights.sort_unstable_by_key(|entry| entry.0);
+        weights
     }
 
     /// How many variants there have ever been, which is also the number of the next one.

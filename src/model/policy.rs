@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use rand::seq::IndexedRandom;
 use rand::{Rng, RngExt};
 
 use super::{CurrentModels, DataWindow, Posterior, WindowedCounts};
@@ -61,7 +62,10 @@ impl Beliefs {
         let (settings, variants) = (&self.experiment.settings, &self.experiment.variants);
         let positions = candidates.positions();
         let floors = settings.min_share * positions.len() as f64;
-        if settings.mode == Mode::AbTest || (floors > 0.0 && rng.random::<f64>() < floors) {
+        if variants.is_weighted() {
+            let weight = |&k: &usize| variants[k].weight;
+            return positions.choose_weighted(rng, weight).map_or(positions[0], |&k| k);
+        } else if settings.mode == Mode::AbTest || (floors > 0.0 && rng.random::<f64>() < floors) {
             return positions[rng.random_range(..positions.len())];
         }
         let (direction, exploration) = (settings.goal.direction(), settings.exploration);

@@ -23,6 +23,8 @@ pub struct Posterior {
     pub changes: Vec<(Timestamp, f64)>,
     /// How often the overall rate has clearly shifted. It is counted for bandits only.
     pub shifts: usize,
+    /// What the data say of each variant, as if all its visitors had come in one period.
+    pub evidence: Vec<Binomial>,
 }
 
 /// A report must not mislead, whatever the traffic did. A choice that is wrong is soon put right, so
@@ -104,6 +106,7 @@ impl Posterior {
             measure,
             changes,
             shifts: shifts.len(),
+            evidence: own,
         }
     }
 

@@ -26,6 +26,8 @@ pub struct Analysis<'a> {
     pub(super) gain_from_personalising: f64,
     /// The traffic of a sample of its segments. `None` if the experiment has no segments.
     pub(super) traffic: Option<Vec<Traffic>>,
+    /// The timeline of its holdout. Only a whole experiment has one.
+    pub(super) holdout: Option<Timeline>,
     contest: OnceCell<Contest>,
 }
 
@@ -38,7 +40,8 @@ impl<'a> Analysis<'a> {
         now: Timestamp,
     ) -> Result<Self> {
         experiment.require_supported()?;
-        match counts.segments.as_deref().zip(models.map(|models| models.of(segment))) {
+        let analysis = match counts.segments.as_deref().zip(models.map(|models| models.of(segment)))
+        {
             Some((segments, model)) => {
                 let view =
                     SegmentView { experiment, whole: &counts.timeline, segments, model, segment };
@@ -49,7 +52,13 @@ impl<'a> Analysis<'a> {
                 "experiment \"{}\" has had no visitor with a segment",
                 experiment.id
             ))),
-        }
+        };
+        let holdout = counts
+            .holdout
+            .as_ref()
+            .filter(|_| segment.is_root())
+            .map(|counts| counts.timeline.clone());
+        Ok(Self { holdout, ..analysis? })
     }
 
     pub fn plain(experiment: &'a Experiment, timeline: Timeline, now: Timestamp) -> Self {
@@ -70,6 +79,7 @@ impl<'a> Analysis<'a> {
             gain_from_personalising,
             traffic,
             contest,
+            holdout: None,
         }
     }
 
@@ -94,6 +104,7 @@ impl<'a> Analysis<'a> {
             closed: closed.into(),
             gain_from_personalising: view.gain_from_personalising(),
             contest: OnceCell::new(),
+            holdout: None,
         }
     }
 

@@ -1,20 +1,28 @@
 //! The whole report on an experiment, or on one of its segments.
 
-use super::{Analysis, Regret, VariantReport, Verdict};
+use super::days_left::days_left;
+use super::{Analysis, HoldoutReport, Regret, VariantReport, Verdict};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Report {
     pub variants: Vec<VariantReport>,
     pub regret: Regret,
     pub verdict: Verdict,
+    pub holdout: Option<HoldoutReport>,
+    /// The median number of days until the verdict says stop, where that can be told.
+    pub days_left: Option<u32>,
 }
 
 impl Report {
     pub fn of(analysis: &Analysis<'_>) -> Self {
+        let verdict = Verdict::of(analysis);
+        let is_undecided = verdict.winner().is_none() && !verdict.uneven_split;
         Self {
             variants: VariantReport::all(analysis),
             regret: Regret::of(analysis),
-            verdict: Verdict::of(analysis),
+            verdict,
+            holdout: HoldoutReport::of(analysis),
+            days_left: is_undecided.then(|| days_left(analysis)).flatten(),
         }
     }
 }

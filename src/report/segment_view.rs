@@ -90,6 +90,7 @@ impl SegmentView<'_> {
             measure: fit.measure,
             changes: overall.changes.clone(),
             shifts: overall.shifts,
+            evidence: Vec::new(),
         }
     }
 

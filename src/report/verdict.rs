@@ -8,7 +8,7 @@ use crate::stats::stopping::StoppingRule;
 use crate::stats::{Beta, Contest};
 
 /// With fewer conversions than this, or fewer exposures without one, priors decide and not the data.
-const FEWEST_EVENTS: u64 = 20;
+pub(super) const FEWEST_EVENTS: u64 = 20;
 /// A choice that is less likely than this to be the better one is called a tie.
 const CLEAR_WIN: f64 = 0.95;
 
@@ -67,7 +67,11 @@ impl Verdict {
         };
         let summary = match (experiment.winner(), experiment.state(analysis.now)) {
             (Some(winner), _) => {
-                format!("Nothing to do: it has concluded, and everyone gets \"{}\".", winner.id)
+                let who = if experiment.settings.holdout.is_some() { "everyone but the holdout" } else { "everyone" };
+format!("Nothing to do: it has concluded, and {who} gets \"{}\".", winner.id)
+            }
+            (None, LifecycleState::Paused) if experiment.has_finished(analysis.now) => {
+                "Its winner is paused, and everyone gets the control. Resume, conclude or reopen it.".into()
             }
             (None, LifecycleState::Ended) if state != VerdictState::Stop => match last_closing
                 .filter(is_awaited)
@@ -139,12 +143,22 @@ fn decide(
             format!("choosing it now {}", risk(analysis, loss, "above"))
         })
     })?;
+    let is_enrolling = !analysis.experiment.has_finished(analysis.now);
     if let Some(rival) = caps::uncapped_rival(analysis, choice) {
         let capped: u64 = analysis.timeline.excess.iter().map(|entry| entry.1.visitors).sum();
         return Err(format!(
             "Do not decide from this table: max_value capped the orders of {capped} visitors, and without the cap \"{}\" clearly does better.",
             id(analysis, rival)
         ));
+    } else if let Some(until) = analysis
+        .experiment
+        .lifecycle
+        .reopened_until
+        .filter(|&until| analysis.now < until && is_enrolling)
+    {
+        return Err(leads_but(format!(
+            "it has been reopened, and gathers new evidence until {until}"
+        )));
     } else if duration::is_too_short(analysis.experiment, &analysis.timeline, analysis.now) {
         return Err(leads_but(format!(
             "the min_duration of {} has not yet been judged",

@@ -33,6 +33,18 @@ pub struct Config {
     /// The PEM private key of --tls-cert
     #[arg(long, env = "BANDITD_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
     pub tls_key: Option<PathBuf>,
+    /// Sends webhooks to this URL; repeat it for several
+    #[arg(
+        long,
+        env = "BANDITD_WEBHOOK_URL",
+        value_name = "URL",
+        value_delimiter = ' ',
+        hide_env_values = true
+    )]
+    pub webhook_url: Vec<String>,
+    /// What signs them. It has no flag, so that it shows in no list of processes.
+    #[arg(skip)]
+    pub webhook_secret: Option<String>,
     /// Lets only pages of these origins use the browser key, such as https://shop.example [default: any]
     #[arg(long, env = "BANDITD_ALLOW_ORIGIN", value_name = "ORIGIN", value_delimiter = ',', value_parser = origin)]
     pub allow_origin: Vec<HeaderValue>,

@@ -6,6 +6,7 @@ mod gate;
 mod port;
 mod routes;
 mod tls;
+mod webhooks;
 mod wiring;
 mod workers;
 
@@ -18,7 +19,7 @@ use tokio::net::TcpSocket;
 use tokio::runtime::Runtime;
 use tokio_util::task::TaskTracker;
 
-pub use crate::api::keys::Role;
+pub use crate::base::Role;
 pub use crate::engine::Clock;
 pub use config::{Config, DataDir};
 

@@ -134,7 +134,11 @@ impl Routes {
 
     async fn metrics(&self, request: Request, peer: IpAddr) -> Response {
         let scrape = async move {
-            self.api.admission.identify(&request, peer, access::METRICS)?;
+            self.api
+                .admission
+                .identify(&request, peer, access::METRICS)?
+                .caller
+                .require_full_reach()?;
             self.api.metrics.scrape(&self.api.engine).await
         };
         match scrape.await {

@@ -7,9 +7,9 @@ use std::time::Duration;
 use anyhow::Context;
 use arc_swap::ArcSwap;
 use tokio_rustls::TlsAcceptor;
-use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::{ServerConfig, crypto};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
@@ -59,18 +59,22 @@ fn read([certificate, key]: &Pair<PathBuf>) -> anyhow::Result<Pair<Vec<u8>>> {
     Ok([read(certificate)?, read(key)?])
 }
 
+#[allow(
+    deprecated,
+    reason = "the other provider adds post-quantum key exchange, and minutes to a build"
+)]
+pub fn provider() -> Arc<crypto::CryptoProvider> {
+    Arc::new(crypto::ring::default_provider())
+}
+
 fn configure(paths: &Pair<PathBuf>, [chain, key]: &Pair<Vec<u8>>) -> anyhow::Result<ServerConfig> {
     let chain = (CertificateDer::pem_slice_iter(chain).collect::<Result<_, _>>())
         .with_context(|| format!("cannot read the certificate {}", paths[0].display()))?;
     let key = PrivateKeyDer::from_pem_slice(key)
         .with_context(|| format!("cannot read the key {}", paths[1].display()))?;
-    #[allow(
-        deprecated,
-        reason = "the other provider adds post-quantum key exchange, and minutes to a build"
-    )]
-    let provider = Arc::new(tokio_rustls::rustls::crypto::ring::default_provider());
+
     let builder =
-        ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+        ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
     let config = builder.with_no_client_auth().with_single_cert(chain, key);
     let mut config = config.context("--tls-cert and --tls-key are no usable pair")?;
     config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];

@@ -6,16 +6,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use futures_util::future::OptionFuture;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
 use super::Config;
 use super::gate::Gate;
 use super::routes::{self, Routes};
-use crate::api::keys::{self, Generated, Keys, Role};
+use super::webhooks::Webhooks;
+use crate::api::keys::{self, Generated, Keys};
 use crate::api::metrics::Metrics;
 use crate::api::{Admission, Api, BrowserRules, Rpc, StandardServices};
-use crate::base::Error;
+use crate::base::{Error, Role};
 use crate::dashboard::{self, Dashboard};
 use crate::engine::{self, Engine};
 use crate::store::Store;
@@ -75,6 +77,7 @@ async fn try_open(gate: &Gate, config: &Config, pages: &axum::Router) -> anyhow:
 
 async fn open_api(config: &Config) -> anyhow::Result<Api> {
     let (directory, metrics) = (config.data.path()?, Metrics::new()?);
+    let webhooks = Webhooks::new(config)?;
     let unusable = || format!("cannot use the data directory {}", directory.display());
     std::fs::DirBuilder::new()
         .recursive(true)
@@ -86,15 +89,23 @@ async fn open_api(config: &Config) -> anyhow::Result<Api> {
         Some(url) => Arc::new(Redis::connect(url, config.replica_optional, latency).await?),
         None => Arc::new(Embedded::new(Fjall::open(&directory).with_context(unusable)?, latency)?),
     };
-    let engine =
-        engine::start(store, config.clock.clone(), config.seed.unwrap_or_else(rand::random))
-            .await?;
+    let engine = engine::start(
+        store,
+        config.clock.clone(),
+        config.seed.unwrap_or_else(rand::random),
+        webhooks.is_some(),
+    )
+    .await?;
     let rules = BrowserRules {
         origins: config.allow_origin.clone(),
         address_header: config.client_ip_header.clone(),
         items_per_second: config.browser_rate,
     };
-    let keys = load_keys(config, &engine, &directory).await;
+    let keys = async {
+        OptionFuture::from(webhooks.map(|webhooks| webhooks.start(&engine))).await.transpose()?;
+        load_keys(config, &engine, &directory).await
+    };
+    let keys = keys.await;
     if keys.is_err() {
         engine.close().await;
     }
@@ -106,7 +117,7 @@ async fn open_api(config: &Config) -> anyhow::Result<Api> {
 /// copy for the command line. A store without keys adopts that copy.
 async fn load_keys(config: &Config, engine: &Engine, directory: &Path) -> anyhow::Result<Keys> {
     let (copy, mut generated) = (keys::read(directory).unwrap_or_default(), Generated::new());
-    for role in Role::ALL {
+    for role in Role::BUILT_IN {
         let set: Vec<String> =
             config.keys.iter().filter(|key| key.0 == role).map(|key| key.1.clone()).collect();
         if set.is_empty() {
@@ -120,7 +131,10 @@ async fn load_keys(config: &Config, engine: &Engine, directory: &Path) -> anyhow
         keys::write(directory, &generated)
             .with_context(|| format!("cannot write keys to {}", directory.display()))?;
     }
-    Ok(Keys::new(config.keys.iter().cloned().chain(generated).collect())?)
+    Ok(Keys::new(
+        config.keys.iter().cloned().chain(generated).collect(),
+        engine.named_keys.clone(),
+    )?)
 }
 
 async fn report_health(routes: &Routes, health: &HealthReporter) {

@@ -29,6 +29,13 @@ pub(super) fn play(scenario: &ScenarioFile, seed: u64) -> Result<Policies<Run>> 
     banditd.lift_coverage = lift_coverage(&world, &report.variants, scenario.day_of(visitors));
     banditd.uneven_split =
         (scenario.experiment.mode == Mode::AbTest).then_some(report.verdict.uneven_split);
+    banditd.holdout_coverage =
+        report.holdout.zip(scenario.experiment.holdout.as_ref()).map(|(reported, holdout)| {
+            let (low, high) = reported.lift_interval;
+            f64::from(
+                (low..=high).contains(&(banditd.gain.0 / banditd.gain.1 / (1.0 - holdout.share))),
+            )
+        });
     banditd.reported_regret = Some(report.regret);
     banditd.coverage = scenario.segments.map(|_| coverage(&world, &policy, end)).transpose()?;
     let baseline =
@@ -94,6 +101,8 @@ fn play_policy<P: Policy>(
         let (shown, receipt) = policy.choose(visitor.page, offered, now, &mut rng)?;
         let variant = phase.live[shown];
         run.regret += best - worth(variant);
+        let control = worth(phase.live[offered[0]]);
+        run.gain = (run.gain.0 + worth(variant) - control, run.gain.1 + control);
         if visitor.reluctance < world.rate(&phase, time_effect, visitor.page, variant) {
             let (value, delay) = world.order(variant, &mut rng);
             on_their_way.insert((now + delay, served), (receipt, value));

@@ -7,7 +7,9 @@ use parking_lot::Mutex;
 use rand::rngs::SmallRng;
 
 use super::world::World;
-use crate::attribution::{AssignmentContext, AttributionState, Conversion, Draw, Impression};
+use crate::attribution::{
+    AssignmentContext, AttributionState, Conversion, Draw, Impression, Visitor,
+};
 use crate::base::{Result, Segment, Shard, Timestamp, Uid, VariantNo};
 use crate::counts::{Count, ExperimentCounts, PeriodClock};
 use crate::engine::Aggregates;
@@ -164,7 +166,7 @@ impl Policy for Banditd<'_> {
                     context,
                     &visit,
                     &candidates,
-                    None,
+                    Visitor::default(),
                     Shard::CATALOG,
                     rng,
                     |candidates, rng| beliefs.draw(candidates, &visit.segment, rng),

@@ -34,6 +34,7 @@ impl PastTest {
                 mean_value: None,
                 prior: None,
                 delay: None,
+                weight: 1.0,
             })
         };
         Ok(ScenarioFile {

@@ -16,6 +16,9 @@ pub(super) struct Run {
     pub reported_regret: Option<Regret>,
     pub coverage: Option<f64>,
     pub lift_coverage: Option<f64>,
+    /// What its choices gained over always showing the control, and what that would have earned.
+    pub gain: (f64, f64),
+    pub holdout_coverage: Option<f64>,
     pub uneven_split: Option<bool>,
 }
 
@@ -83,6 +86,9 @@ pub struct Score {
     /// The share of the challengers' 95% intervals of lift that hold the true lift at the end.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lift_coverage: Option<f64>,
+    /// The share of the holdout's 95% intervals that hold what the others really gained.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub holdout_coverage: Option<f64>,
     /// The share of an A/B test's runs that ended with `uneven_split` set.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub uneven_split_share: Option<f64>,
@@ -146,6 +152,7 @@ impl Results {
                 regret_coverage: mean(&is_covered),
                 coverage: mean(&|run| run.coverage),
                 lift_coverage: mean(&|run| run.lift_coverage),
+                holdout_coverage: mean(&|run| run.holdout_coverage),
                 uneven_split_share: mean(&|run| run.uneven_split.map(f64::from)),
                 stops: Stops::of(runs().filter_map(|run| run.stop).collect(), runs().count()),
                 curve: milestones

@@ -2,8 +2,8 @@
 
 use serde::Deserialize;
 
-use crate::base::{Error, Id, Result, Segment, Span, Timestamp, limits, require};
-use crate::experiment::{Draft, Settings, VariantDraft};
+use crate::base::{Error, Id, Result, Segment, Span, Timestamp, Uid, limits, require};
+use crate::experiment::{Draft, Experiment, Settings, VariantDraft};
 use crate::report::log_spaced;
 use crate::stats::Beta;
 
@@ -52,6 +52,8 @@ pub struct TrueVariant {
     pub joins_day: f64,
     pub mean_value: Option<f64>,
     pub prior: Option<Beta>,
+    #[serde(default = "one")]
+    pub weight: f64,
     pub delay: Option<Delay>,
 }
 
@@ -158,7 +160,17 @@ impl ScenarioFile {
         for (i, variant) in self.variants.iter().enumerate() {
             variant.validate(self).map_err(|error| error.within(format_args!("variants[{i}]")))?;
         }
-        self.draft(f64::MAX)?.validate()?;
+        Experiment::new(self.draft(f64::MAX)?, Uid(0), self.start())?;
+        let first = self
+            .variants
+            .iter()
+            .find(|variant| variant.joins_day == 0.0)
+            .map(|variant| &variant.id);
+        require(
+            self.experiment.control.as_ref().is_none_or(|id| Some(id) == first),
+            "experiment.control",
+            || "must be the first variant of a scenario; list it first".into(),
+        )?;
         require(self.variants.iter().any(|variant| variant.joins_day == 0.0), "variants", || {
             "one of them must be there from day 0".into()
         })?;
@@ -185,7 +197,11 @@ impl ScenarioFile {
 
 impl TrueVariant {
     pub fn draft(&self) -> VariantDraft {
-        VariantDraft { prior: self.prior, ..VariantDraft::named(self.id.clone()) }
+        VariantDraft {
+            prior: self.prior,
+            weight: self.weight,
+            ..VariantDraft::named(self.id.clone())
+        }
     }
 
     fn validate(&self, scenario: &ScenarioFile) -> Result<()> {

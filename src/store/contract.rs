@@ -62,6 +62,7 @@ fn impression(nonce: u64) -> Impression {
         segment: Segment::default(),
         candidates: Default::default(),
         exposure_state,
+        group: Default::default(),
     }
 }
 

@@ -81,6 +81,11 @@ impl<'a> Transaction<'a> {
         self.effects.writes.push((key, None));
     }
 
+    /// Drops all that it has written and logged so far.
+    pub fn roll_back(&mut self) {
+        self.effects = Effects::default();
+    }
+
     /// Appends `event` together with the writes to `shard`.
     pub fn log(&mut self, shard: Shard, event: Event) {
         self.effects.events.push((shard, event));

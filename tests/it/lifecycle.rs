@@ -46,7 +46,7 @@ fn impossible_transitions_and_stale_etags_are_refused() {
     site.refused("ResumeExperiment", e(json!({})), "failed_precondition", "is running");
     site.refused("ConcludeExperiment", e(json!({})), "failed_precondition", "name the winner");
     site.on_e("ConcludeExperiment", json!({ "variantId": "b", "etag": etag }));
-    site.refused("PauseExperiment", e(json!({})), "failed_precondition", "is concluded");
+    site.refused("ResumeExperiment", e(json!({})), "failed_precondition", "is concluded");
     site.refused("RetireVariant", e(json!({ "variantId": "b" })), "failed_precondition", "winner");
     site.refused("DeleteExperiment", e(json!({ "etag": etag })), "aborted", "etag");
     site.refused(

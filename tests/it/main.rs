@@ -8,6 +8,7 @@
 )]
 
 mod access;
+mod allocation;
 mod backup;
 mod bids;
 mod browsers;
@@ -20,6 +21,7 @@ mod failover;
 mod files;
 mod front_door;
 mod harness;
+mod keys;
 mod layering;
 mod lifecycle;
 mod limits;
@@ -32,8 +34,10 @@ mod reports;
 mod rewards;
 mod segments;
 mod simulation;
+mod undoing;
 mod upgrades;
 mod valkey_setups;
 mod verdicts;
 mod versions;
 mod walkthroughs;
+mod webhooks;

@@ -46,9 +46,11 @@ fn an_update_changes_what_its_mask_names() {
         (&implied["goal"]["event"], &implied["goal"]["minimize"]),
         (&json!("buy"), &json!(true))
     );
-    assert_eq!(
-        site.ok("UpdateExperiment", update(json!({}), json!("halfLife")))["etag"],
-        implied["etag"]
+    site.refused(
+        "UpdateExperiment",
+        update(json!({}), json!("halfLife")),
+        "failed_precondition",
+        "change nothing",
     );
     site.refused(
         "UpdateExperiment",

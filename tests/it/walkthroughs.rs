@@ -38,6 +38,16 @@ fn a_first_ab_test_goes_as_the_manual_says() {
 }
 
 #[test]
+fn working_as_a_team_goes_as_the_manual_says() {
+    follow(include_str!("../../docs/teams.md"));
+}
+
+#[test]
+fn splitting_traffic_goes_as_the_manual_says() {
+    follow(include_str!("../../docs/allocation.md"));
+}
+
+#[test]
 fn a_first_bandit_goes_as_the_manual_says() {
     follow(include_str!("../../docs/first-bandit.md"));
 }

@@ -69,3 +69,15 @@ test("at the edge, a worker that chooses and returns counts every visitor", asyn
   assert.ok((await visitAll("buy")).every(([{ outcome }]) => outcome === "OUTCOME_RECORDED"));
   assert.equal(await server.totals("e"), "20/20");
 });
+
+test("with a holdout, both groups are counted, before and after the conclusion", async (t) => {
+  const server = await startServer(t);
+  await server.create("e", { holdout: { share: 0.5 } });
+  const client = createClient({ url: server.url, key: "server", timeout: 10_000, onError: assert.ifError });
+  const visit = (prefix) => Promise.all(Array.from({ length: 40 }, async (_, n) => (await client.choose("e", "a", { unitId: prefix + n })).expose()));
+  await visit("before");
+  await server.call("ConcludeExperiment", { experimentId: "e", variantId: "b" });
+  await visit("after");
+  const { holdout } = await server.call("GetReport", { experimentId: "e" });
+  assert.equal(Number(holdout.exposureCount) + Number(holdout.otherExposureCount), 80);
+});

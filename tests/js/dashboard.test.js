@@ -19,7 +19,7 @@ const rows = (counts, extra) => counts.map(([variantId, conversionCount, exposur
 
 test("signing in takes the right key, leads on to the page that was asked for, and ends", async (t) => {
   const { page, press } = await signedIn(t, "browser", "/experiment?id=e");
-  assert.match(await page.getByRole("alert").textContent(), /neither/);
+  assert.match(await page.getByRole("alert").textContent(), /no admin/);
   await page.getByLabel("key").fill("viewer");
   await press("Sign in");
   assert.deepEqual([await page.locator("h1").textContent(), await page.evaluate(() => document.cookie)], ["e", ""]);

@@ -15,12 +15,12 @@ const CHROMIUM = process.env.CHROMIUM ?? "/usr/bin/chromium";
 export const OPEN = { browserAccess: "BROWSER_ACCESS_CHOOSE_AND_REWARD", goal: { event: "buy" } };
 
 /** Each role's key is the role's name. */
-export async function startServer(t) {
+export async function startServer(t, settings = {}) {
   const directory = mkdtempSync(`${tmpdir()}/banditd-`);
   const roles = ["admin", "viewer", "server", "browser"];
   const env = Object.fromEntries(roles.map((role) => [`BANDITD_${role.toUpperCase()}_KEY`, role]));
   const flags = ["serve", "--json", "--listen", "127.0.0.1:0", "--data-dir", directory];
-  const child = spawn(process.env.BANDITD ?? "target/debug/banditd", flags, { env, stdio: ["ignore", "pipe", "inherit"] });
+  const child = spawn(process.env.BANDITD ?? "target/debug/banditd", flags, { env: { ...env, ...settings }, stdio: ["ignore", "pipe", "inherit"] });
   const exited = once(child, "exit");
   const stop = () => (child.kill("SIGKILL"), exited);
   t.after(() => stop().then(() => rmSync(directory, { recursive: true })));

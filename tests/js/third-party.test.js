@@ -2,11 +2,15 @@
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
+import { once } from "node:events";
+import { createServer } from "node:http";
+import { text } from "node:stream/consumers";
 import { test } from "node:test";
 
 import { OFREPProvider } from "@openfeature/ofrep-provider";
 import { OpenFeature } from "@openfeature/server-sdk";
 import { build } from "esbuild";
+import { Webhook } from "standardwebhooks";
 
 import { createClient } from "../../clients/js/banditd.js";
 import { withBanditd } from "../../clients/js/openfeature.js";
@@ -80,4 +84,17 @@ test("Python's grpcio and OFREP provider work", async (t) => {
   await server.create("e");
   execFileSync(process.env.PYTHON ?? "python3", ["tests/python/clients.py", server.url], { stdio: "inherit" });
   assert.equal(await server.totals("e"), "1/2");
+});
+
+test("the Standard Webhooks library verifies a webhook, and refuses it once it is changed", async (t) => {
+  const receiver = createServer();
+  await once(receiver.listen(0, "127.0.0.1"), "listening");
+  t.after(() => receiver.close().closeAllConnections());
+  const secret = `whsec_${Buffer.alloc(32, 7).toString("base64")}`;
+  const server = await startServer(t, { BANDITD_WEBHOOK_URL: `http://127.0.0.1:${receiver.address().port}/hook`, BANDITD_WEBHOOK_SECRET: secret });
+  const [[request, response]] = await Promise.all([once(receiver, "request"), server.create("e")]);
+  const [body, webhook] = [await text(request), new Webhook(secret)];
+  response.end();
+  assert.equal(webhook.verify(body, request.headers).type, "experiment.started");
+  assert.throws(() => webhook.verify(body.replace("started", "deleted"), request.headers), /signature/);
 });

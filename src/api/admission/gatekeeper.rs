@@ -11,11 +11,10 @@ use super::allowance::{Allowances, BrowserRules, Source};
 use super::crawlers::is_crawler;
 use super::memory::{Pool, Purpose, Reservation};
 use crate::api::Request;
-use crate::api::keys::{Keys, Role};
+use crate::api::keys::Keys;
 use crate::api::packing::{Framing, Packed};
-use crate::base::{Error, Result, limits};
+use crate::base::{Caller, Error, Result, Role, limits};
 use crate::engine::Engine;
-use crate::engine::serve::Caller;
 
 /// A request costs at least one item for this many bytes, up to a whole batch, even if it is then refused.
 const BYTES_PER_ITEM: usize = 1 << 10;
@@ -32,9 +31,9 @@ pub struct Admission {
 }
 
 /// Who a request is from.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Identity {
-    pub role: Role,
+    pub caller: Caller,
     source: Source,
     /// The items that this request has been charged so far.
     paid: usize,
@@ -42,18 +41,14 @@ pub struct Identity {
 }
 
 impl Identity {
-    pub fn caller(self) -> Caller {
-        if self.role == Role::Browser { Caller::Browser } else { Caller::Trusted }
-    }
-
     /// `stated` is the user agent that the request gives for its visitor.
-    pub fn is_crawler(self, stated: &str) -> bool {
-        if self.role == Role::Browser { self.header_is_crawler } else { is_crawler(stated) }
+    pub fn is_crawler(&self, stated: &str) -> bool {
+        if self.caller.is_browser() { self.header_is_crawler } else { is_crawler(stated) }
     }
 
     /// How many fields and items of lists one of its calls for decisions may have.
-    pub fn most_values(self) -> usize {
-        if self.role == Role::Browser { limits::BROWSER_VALUES } else { limits::VALUES }
+    pub fn most_values(&self) -> usize {
+        if self.caller.is_browser() { limits::BROWSER_VALUES } else { limits::VALUES }
     }
 }
 
@@ -69,11 +64,19 @@ impl Admission {
 
     /// Checks that the request has a key of one of the `roles`.
     pub fn identify(&self, request: &Request, peer: IpAddr, roles: &[Role]) -> Result<Identity> {
-        let (role, headers) = (self.role(request)?, request.headers());
+        let (caller, headers) = (self.caller(request)?, request.headers());
+        let role = caller.role;
         let trusted =
-            Identity { role, source: Source::default(), paid: 0, header_is_crawler: false };
+            Identity { caller, source: Source::default(), paid: 0, header_is_crawler: false };
         if !roles.contains(&role) {
-            let (role, needed) = (role.name(), roles.first().unwrap_or(&Role::Admin).name());
+            let (role, needed) = (
+                role.name(),
+                roles
+                    .iter()
+                    .find(|role| Role::BUILT_IN.contains(role))
+                    .unwrap_or(&Role::Admin)
+                    .name(),
+            );
             return Err(Error::Denied(format!(
                 "the {role} key may not do this; use the {needed} key"
             )));
@@ -94,10 +97,10 @@ impl Admission {
     }
 
     pub fn has_secret_key(&self, request: &Request) -> bool {
-        self.role(request).is_ok_and(|role| role != Role::Browser)
+        self.caller(request).is_ok_and(|caller| !caller.is_browser())
     }
 
-    fn role(&self, request: &Request) -> Result<Role> {
+    fn caller(&self, request: &Request) -> Result<Caller> {
         let refuse = |message: &str| Err(Error::Unauthenticated(message.into()));
         let bearer = request.headers().get(AUTHORIZATION).map(|value| {
             let split = value.as_bytes().split_at_checked("Bearer ".len());
@@ -108,14 +111,16 @@ impl Admission {
         if let Some(key) = in_header {
             let unknown =
                 || refuse("this key is not one of this server's; `banditd keys` prints them");
-            return self.keys.role(key.trim_ascii()).map_or_else(unknown, Ok);
+            return self.keys.caller(key.trim_ascii()).map_or_else(unknown, Ok);
         }
         let query = form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
         match query.into_iter().find(|(name, _)| name == "key") {
-            Some((_, key)) if self.keys.role(key.as_bytes()) == Some(Role::Browser) => {
-                Ok(Role::Browser)
+            Some((_, key)) => {
+                self.keys.caller(key.as_bytes()).filter(Caller::is_browser).map_or_else(
+                    || refuse("?key= takes this server's browser key alone, since URLs get logged"),
+                    Ok,
+                )
             }
-            Some(_) => refuse("?key= takes this server's browser key alone, since URLs get logged"),
             None => refuse("send a key as `Authorization: Bearer KEY`; `banditd keys` prints them"),
         }
     }
@@ -123,7 +128,7 @@ impl Admission {
     pub fn admit(&self, request: &Request, peer: IpAddr, roles: &[Role]) -> Result<Permit<'_>> {
         let identity = self.identify(request, peer, roles)?;
         let purpose =
-            if identity.role == Role::Browser { Purpose::BrowserKey } else { Purpose::SecretKey };
+            if identity.caller.is_browser() { Purpose::BrowserKey } else { Purpose::SecretKey };
         let reservation = Reservation::new(&self.pools[purpose as usize], identity.source.visitor)?;
         Ok(Permit { admission: self, identity, reservation })
     }
@@ -188,7 +193,7 @@ impl Permit<'_> {
         parse: impl FnOnce(Bytes) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let Self { admission, identity, reservation } = self;
-        let is_browser = identity.role == Role::Browser;
+        let is_browser = identity.caller.is_browser();
         let limit = if is_browser { limits::BROWSER_REQUEST_BYTES } else { limits::REQUEST_BYTES };
         let mut charge =
             |size: usize| admission.charge(identity, (size / BYTES_PER_ITEM).min(limits::BATCH));

@@ -40,12 +40,14 @@ impl From<Choice> for proto::ChooseResponse {
             Reason::NotRunning => proto::Reason::NotRunning,
             Reason::Concluded => proto::Reason::Concluded,
             Reason::Degraded => proto::Reason::Degraded,
+            Reason::Holdout => proto::Reason::Holdout,
         };
         Self {
             variant_id: choice.variant().id.as_str().into(),
             payload: choice.variant().payload.as_deref().map(from_json),
             decision_id: choice.decision_id,
             reason: reason.into(),
+            for_holdout: choice.is_for_holdout.then_some(true),
         }
     }
 }

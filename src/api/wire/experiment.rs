@@ -9,8 +9,8 @@ use super::{each_of, known};
 use crate::api::proto;
 use crate::base::{Error, Id, Result, Timestamp};
 use crate::experiment::{
-    BrowserAccess, Draft, Experiment, Goal, GoalKind, LifecycleState, Mode, Settings, VariantDraft,
-    check_prior,
+    BrowserAccess, Draft, Experiment, Goal, GoalKind, Holdout, Layer, LifecycleState, Mode,
+    Revision, Settings, VariantDraft, check_prior,
 };
 
 impl TryFrom<proto::Variant> for VariantDraft {
@@ -25,6 +25,7 @@ impl TryFrom<proto::Variant> for VariantDraft {
             id: Id::parse("id", &variant.id)?,
             payload: payload.filter(|payload| !payload.is_null()).map(Arc::new),
             prior: variant.prior.map(|prior| check_prior(prior.alpha, prior.beta)).transpose()?,
+            weight: variant.weight.unwrap_or(1.0),
             retired: variant.retired,
         })
     }
@@ -39,6 +40,7 @@ impl From<VariantDraft> for proto::Variant {
             prior: variant
                 .prior
                 .map(|prior| proto::Prior { alpha: prior.alpha(), beta: prior.beta() }),
+            weight: Some(variant.weight).filter(|&weight| weight != 1.0),
             retired: variant.retired,
         }
     }
@@ -49,7 +51,17 @@ impl TryFrom<proto::Experiment> for Draft {
 
     fn try_from(given: proto::Experiment) -> Result<Self> {
         let (usual, goal) = (Settings::default(), given.goal.unwrap_or_default());
+        let optional = |field, id: &str| (!id.is_empty()).then(|| Id::parse(field, id)).transpose();
+        let holdout = |proto::Holdout { share, name }| {
+            Ok(Holdout { share, name: optional("holdout.name", &name)? })
+        };
+        let layer = |proto::Layer { name, start, end }| {
+            Ok(Layer { name: Id::parse("layer.name", &name)?, start, end })
+        };
         let settings = Settings {
+            control: optional("control", &given.control)?,
+            holdout: given.holdout.map(holdout).transpose()?,
+            layer: given.layer.map(layer).transpose()?,
             description: given.description,
             mode: match known("mode", given.mode)? {
                 proto::Mode::Unspecified | proto::Mode::Bandit => Mode::Bandit,
@@ -101,6 +113,7 @@ impl From<Draft> for proto::Experiment {
             Mode::Bandit => proto::Mode::Bandit,
             Mode::AbTest => proto::Mode::AbTest,
         };
+        let text = |id: Option<Id>| id.map(|id| id.to_string()).unwrap_or_default();
         let Goal { event, kind, minimize, max_value } = settings.goal;
         let kind = match kind {
             GoalKind::Conversion => proto::GoalKind::Conversion,
@@ -131,12 +144,21 @@ impl From<Draft> for proto::Experiment {
             exploration: Some(settings.exploration),
             half_life: settings.half_life.map(Into::into),
             browser_access: browser_access.into(),
+            control: text(settings.control),
+            holdout: settings
+                .holdout
+                .map(|Holdout { share, name }| proto::Holdout { share, name: text(name) }),
+            layer: settings.layer.map(|Layer { name, start, end }| proto::Layer {
+                name: name.to_string(),
+                start,
+                end,
+            }),
             ..Self::default()
         }
     }
 }
 
-/// With its output fields, and the `assignment_ttl` that is in effect.
+/// With its output fields, and the `assignment_ttl` and an A/B test's `control` that are in effect.
 pub fn show_experiment(experiment: &Experiment, now: Timestamp) -> proto::Experiment {
     let state = match experiment.state(now) {
         LifecycleState::Scheduled => proto::State::Scheduled,
@@ -145,7 +167,14 @@ pub fn show_experiment(experiment: &Experiment, now: Timestamp) -> proto::Experi
         LifecycleState::Concluded => proto::State::Concluded,
         LifecycleState::Ended => proto::State::Ended,
     };
+    let is_guarded =
+        experiment.settings.mode == Mode::AbTest || experiment.settings.control.is_some();
     proto::Experiment {
+        control: if is_guarded {
+            experiment.variants.control().id.to_string()
+        } else {
+            String::new()
+        },
         assignment_ttl: experiment.settings.effective_ttl().map(Into::into),
         uid: experiment.uid.to_string(),
         state: state.into(),
@@ -153,5 +182,13 @@ pub fn show_experiment(experiment: &Experiment, now: Timestamp) -> proto::Experi
         etag: experiment.etag(),
         create_time: Some(experiment.lifecycle.created.into()),
         ..experiment.draft().into()
+    }
+}
+
+impl From<Revision> for proto::Revision {
+    fn from(Revision { time, actor, action, experiment }: Revision) -> Self {
+        let (number, experiment) =
+            (experiment.revision as i64, Some(show_experiment(&experiment, time)));
+        Self { number, time: Some(time.into()), actor, action, experiment }
     }
 }

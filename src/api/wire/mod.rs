@@ -2,6 +2,7 @@
 
 mod decision;
 mod experiment;
+mod key;
 mod report;
 mod values;
 

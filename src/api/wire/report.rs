@@ -7,7 +7,8 @@ use crate::base::{Error, Result, Segment};
 use crate::counts::{ImportRow, Tally};
 use crate::experiment::CandidateSet;
 use crate::report::{
-    Regret, Report, SegmentOrder, SegmentSummary, VariantReport, Verdict, VerdictState,
+    HoldoutReport, Regret, Report, SegmentOrder, SegmentSummary, VariantReport, Verdict,
+    VerdictState,
 };
 
 fn signed(count: u64) -> i64 {
@@ -19,7 +20,11 @@ impl From<Report> for proto::Report {
         Self {
             variants: report.variants.into_iter().map(Into::into).collect(),
             regret: Some(report.regret.into()),
-            verdict: Some(report.verdict.into()),
+            verdict: Some(proto::Verdict {
+                days_left: report.days_left.map(|days| days as i32),
+                ..report.verdict.into()
+            }),
+            holdout: report.holdout.map(Into::into),
             ..Self::default()
         }
     }
@@ -93,6 +98,23 @@ impl From<Verdict> for proto::Verdict {
             relative_expected_loss,
             summary,
             uneven_split,
+            days_left: None,
+        }
+    }
+}
+
+impl From<HoldoutReport> for proto::HoldoutReport {
+    fn from(
+        HoldoutReport { held_out, others, lift, lift_interval: (lift_low, lift_high) }: HoldoutReport,
+    ) -> Self {
+        Self {
+            exposure_count: signed(held_out.exposures),
+            conversion_count: signed(held_out.conversions),
+            other_exposure_count: signed(others.exposures),
+            other_conversion_count: signed(others.conversions),
+            lift,
+            lift_low,
+            lift_high,
         }
     }
 }

@@ -14,9 +14,9 @@ use rand::{RngExt, SeedableRng};
 use plain::{Expected, HOUR, Kind, MAX_VALUE, Order, Plain, Request, TTL, UNITS, WINDOW};
 
 use super::Outcome;
-use crate::base::{Error, Segment, Span, Timestamp};
+use crate::base::{Error, SERVER_ITSELF, Segment, Span, Timestamp};
 use crate::counts::Tally;
-use crate::engine::serve::{self, Caller, RewardRequest, RewardTarget};
+use crate::engine::serve::{self, RewardRequest, RewardTarget};
 use crate::engine::testing::{TestEngine, draft, redis};
 use crate::engine::{self, Clock, admin};
 use crate::experiment::{Reason, Visit};
@@ -73,9 +73,12 @@ impl Trial {
             store.transact(Durability::Synced, |t| t.put(keys::next_sweep(), &Timestamp(i64::MAX)));
         never.await.unwrap();
         let clock = Clock::stopped_at(START);
-        let engine = TestEngine(engine::start(store.clone(), clock.clone(), seed).await.unwrap());
+        let engine =
+            TestEngine(engine::start(store.clone(), clock.clone(), seed, false).await.unwrap());
         for kind in KINDS {
-            admin::create(&engine, draft(&id(kind), &settings(kind)), false).await.unwrap();
+            admin::create(&engine, &SERVER_ITSELF, draft(&id(kind), &settings(kind)), false)
+                .await
+                .unwrap();
         }
         let (rng, steps) = (SmallRng::seed_from_u64(seed), vec![format!("seed {seed}")]);
         Self {
@@ -154,7 +157,7 @@ impl Trial {
                 self.note("restart".into());
                 self.engine.close().await;
                 let started =
-                    engine::start(self.store.clone(), self.clock.clone(), self.rng.random());
+                    engine::start(self.store.clone(), self.clock.clone(), self.rng.random(), false);
                 self.engine = TestEngine(started.await.unwrap());
             }
         }
@@ -199,7 +202,7 @@ impl Trial {
         let index = self.decision();
         self.note(format!("expose {index}"));
         let outcome =
-            serve::expose(&self.engine, Caller::Trusted, &self.decisions[index].0).await.unwrap();
+            serve::expose(&self.engine, &SERVER_ITSELF, &self.decisions[index].0).await.unwrap();
         self.seen.insert(format!("exposure {outcome:?}"));
         assert_eq!(outcome, self.plain.expose(index));
     }

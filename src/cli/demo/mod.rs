@@ -12,9 +12,9 @@ use rand::seq::IndexedRandom;
 
 use super::output::Output;
 use super::serve::{run_until_signalled, url_of};
-use crate::api::keys::{self, Role};
-use crate::base::Segment;
-use crate::engine::serve::{self, Caller, ChoiceRequest, RewardRequest, RewardTarget};
+use crate::api::keys::{self};
+use crate::base::{Role, SERVER_ITSELF, Segment};
+use crate::engine::serve::{self, ChoiceRequest, RewardRequest, RewardTarget};
 use crate::engine::{Engine, admin};
 use crate::experiment::{Draft, Visit};
 use crate::server::{Config, Server};
@@ -57,7 +57,12 @@ impl Demo {
         let server = Server::start_with(&config, pages)?;
         let engine = server.engine().context("the store did not open")?;
         for text in EXPERIMENTS {
-            server.runtime().block_on(admin::create(engine, Draft::from_toml(text)?, false))?;
+            server.runtime().block_on(admin::create(
+                engine,
+                &SERVER_ITSELF,
+                Draft::from_toml(text)?,
+                false,
+            ))?;
         }
         server.runtime().spawn(crowd(engine.clone()));
         let url = url_of("http", server.address());
@@ -106,11 +111,11 @@ async fn crowd(engine: Arc<Engine>) {
             .into_iter()
             .map(request)
             .collect();
-        let choices = serve::choose(&engine, Caller::Trusted, requests).await.into_iter().flatten();
+        let choices = serve::choose(&engine, &SERVER_ITSELF, requests).await.into_iter().flatten();
         let converted = choices
             .filter(|choice| rand::random_bool(true_rate(choice.variant().id.as_str(), page[0])));
         let rewards =
             converted.map(|choice| RewardRequest::to(RewardTarget::Decision(choice.decision_id)));
-        serve::reward(&engine, Caller::Trusted, rewards.collect()).await;
+        serve::reward(&engine, &SERVER_ITSELF, rewards.collect()).await;
     }
 }

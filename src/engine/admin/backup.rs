@@ -22,6 +22,7 @@ const LONGEST_STALL: Duration = Duration::from_secs(300);
 /// The collections that a backup copies record by record.
 pub(super) const COPIED: &[Collection] = &[
     Collection::Imports,
+    Collection::Revisions,
     Collection::Assignments,
     Collection::AttributionStates,
     Collection::Links,
@@ -51,7 +52,7 @@ async fn write(engine: &Engine, chunks: &mpsc::Sender<Result<Vec<u8>>>) -> Resul
     let low_watermark = low_watermark.map(|(_, bytes)| Offsets::decode(bytes)).transpose()?;
     // The log comes first, since a shared one may be trimmed later.
     let mut logged = read_log(&*snapshot, low_watermark.unwrap_or_default()).await?;
-    meta.retain(|(key, _)| *key == keys::secret().raw || key.is_sign_out());
+    meta.retain(|(key, _)| key.is_backed_up_meta());
     send(chunks, &writer.frame(meta)?).await?;
 
     // The definitions of the experiments whose checkpoints lack counts that the log has.

@@ -1,9 +1,10 @@
-//! Reading and writing definitions in a transaction.
+//! Reading and writing definitions in a transaction, each change with its revision and its webhook.
 
-use crate::base::{Error, Id, Result, Shard};
+use super::notices;
+use crate::base::{Caller, Error, Id, Result, Shard, Timestamp, limits};
 use crate::engine::Engine;
 use crate::engine::state::no_such_experiment;
-use crate::experiment::Experiment;
+use crate::experiment::{Experiment, Revision};
 use crate::store::schema::keys;
 use crate::store::{Durability, Event, Transaction};
 
@@ -28,27 +29,81 @@ pub fn current(transaction: &mut Transaction<'_>, id: &Id, etag: &str) -> Result
     )))
 }
 
-/// Writes a definition, and tells every node.
-pub fn put(transaction: &mut Transaction<'_>, experiment: &Experiment) -> Result<()> {
-    transaction.log(Shard::CATALOG, Event::Defined(experiment.id.clone()));
-    transaction.put(keys::definition(experiment.id.as_str()), experiment)
+/// Who makes a change, and when.
+#[derive(Clone)]
+pub struct Author {
+    pub caller: Caller,
+    pub now: Timestamp,
+    has_webhooks: bool,
 }
 
-/// Writes `changed` as the next revision, unless it is as it was `before`.
-pub fn save(
-    transaction: &mut Transaction<'_>,
-    before: &Experiment,
-    changed: &mut Experiment,
-) -> Result<()> {
-    if changed == before {
-        return Ok(());
+impl Author {
+    pub fn new(engine: &Engine, caller: &Caller) -> Self {
+        Self { caller: caller.clone(), now: engine.now(), has_webhooks: engine.has_webhooks }
     }
-    changed.revision += 1;
-    put(transaction, changed)
-}
 
-/// Deletes a definition, and tells every node.
-pub fn remove(transaction: &mut Transaction<'_>, id: &Id) {
-    transaction.log(Shard::CATALOG, Event::Defined(id.clone()));
-    transaction.delete(keys::definition(id.as_str()).raw);
+    pub fn create(&self, transaction: &mut Transaction<'_>, experiment: &Experiment) -> Result<()> {
+        let (id, count) =
+            (&experiment.id, transaction.get(&keys::experiment_count())?.unwrap_or(0));
+        if transaction.get_bytes(&keys::definition(id.as_str()).raw)?.is_some() {
+            return Err(Error::AlreadyExists(format!("experiment \"{id}\" exists already")));
+        } else if count >= limits::EXPERIMENTS {
+            return Err(Error::Exhausted(format!(
+                "the limit is {count} experiments; delete some that have finished"
+            )));
+        }
+        transaction.put(keys::experiment_count(), &(count + 1))?;
+        self.put(transaction, experiment, "create")
+    }
+
+    /// Writes `changed` as the next revision, unless it is as it was `before`.
+    pub fn save(
+        &self,
+        transaction: &mut Transaction<'_>,
+        before: &Experiment,
+        changed: &mut Experiment,
+        action: &str,
+    ) -> Result<()> {
+        if changed == before {
+            return Ok(());
+        }
+        let last = keys::revision(before.uid, before.revision);
+        if transaction.get_bytes(&last.raw)?.is_none() {
+            transaction.put(last, &Revision::unrecorded(before))?;
+        }
+        changed.revision += 1;
+        if let Some(oldest) = changed.revision.checked_sub(limits::REVISIONS) {
+            transaction.delete(keys::revision(changed.uid, oldest).raw);
+        }
+        self.put(transaction, changed, action)
+    }
+
+    /// Writes a definition, and tells every node.
+    fn put(
+        &self,
+        transaction: &mut Transaction<'_>,
+        experiment: &Experiment,
+        action: &str,
+    ) -> Result<()> {
+        let revision = Revision::new(experiment, &self.caller.name, action, self.now);
+        if self.has_webhooks {
+            notices::tell_of_revision(transaction, &revision)?;
+        }
+        transaction.put(keys::revision(experiment.uid, experiment.revision), &revision)?;
+        transaction.log(Shard::CATALOG, Event::Defined(experiment.id.clone()));
+        transaction.put(keys::definition(experiment.id.as_str()), experiment)
+    }
+
+    /// Deletes a definition, and tells every node.
+    pub fn remove(&self, transaction: &mut Transaction<'_>, id: &Id) -> Result<()> {
+        let count = transaction.get(&keys::experiment_count())?.unwrap_or(1);
+        transaction.put(keys::experiment_count(), &(count - 1))?;
+        transaction.log(Shard::CATALOG, Event::Defined(id.clone()));
+        transaction.delete(keys::definition(id.as_str()).raw);
+        if self.has_webhooks {
+            notices::tell_of_deletion(transaction, id, &self.caller.name, self.now)
+        } else {
+            Ok(())
+        }
+    }
 }

@@ -3,11 +3,12 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::definitions::{self, commit, current};
+use super::definitions::{Author, commit, current};
+use super::layers::claim_slice;
 use super::review::{review, verdict};
-use crate::base::{Error, Id, Result, Span, Uid, limits};
+use crate::base::{Caller, Error, Id, Result, Span, Uid, limits, require};
 use crate::engine::{Engine, ExperimentState};
-use crate::experiment::{Draft, Experiment, Review, VariantDraft};
+use crate::experiment::{Draft, Evidence, Experiment, Review, VariantDraft};
 use crate::store::schema::keys;
 
 /// How soon a deleted experiment's records start to be swept away.
@@ -22,34 +23,70 @@ pub enum Change {
     Conclude(String),
     AddVariant(VariantDraft),
     RetireVariant(String),
-    /// Replaces the definition with what `reviser` makes of it. A `dry_run` stores nothing.
+    RestoreVariant(String),
+    Reopen,
+    /// Replaces the definition with what `reviser` makes of it.
     Revise {
         reviser: Reviser,
+        keep_evidence: bool,
         dry_run: bool,
+        may_do_nothing: bool,
     },
 }
 
+impl Change {
+    /// What the history calls it.
+    fn action(&self) -> &'static str {
+        match self {
+            Self::Pause => "pause",
+            Self::Resume => "resume",
+            Self::Conclude(_) => "conclude",
+            Self::AddVariant(_) => "add_variant",
+            Self::RetireVariant(_) => "retire_variant",
+            Self::RestoreVariant(_) => "restore_variant",
+            Self::Reopen => "reopen",
+            Self::Revise { .. } => "update",
+        }
+    }
+}
+
+/// An experiment as it is to be, whether or not it exists.
+pub struct Wanted {
+    pub draft: Draft,
+    /// Otherwise one that exists keeps its mode.
+    pub states_mode: bool,
+    pub etag: String,
+}
+
+fn evidence_of(state: &ExperimentState, is_kept: bool) -> Evidence {
+    Evidence {
+        exposed: state.aggregates.lock().counts.timeline.tallies().map(|entry| entry.0).collect(),
+        is_kept,
+    }
+}
+
 /// An experiment with all that was acknowledged, and concluded if that is due.
-pub async fn get(engine: &Engine, id: &str) -> Result<Arc<ExperimentState>> {
+pub async fn get(engine: &Engine, caller: &Caller, id: &str) -> Result<Arc<ExperimentState>> {
+    caller.require_reach(id)?;
     engine.sync().await?;
     let state = engine.find(id)?;
     review(engine, &state).await.map(|()| state)
 }
 
-pub async fn create(engine: &Engine, draft: Draft, dry_run: bool) -> Result<Experiment> {
-    let experiment = Experiment::new(draft, Uid(rand::random()), engine.now())?;
+pub async fn create(
+    engine: &Engine,
+    caller: &Caller,
+    draft: Draft,
+    dry_run: bool,
+) -> Result<Experiment> {
+    caller.require_reach(draft.id.as_str())?;
+    let author = Author::new(engine, caller);
+    let experiment = Experiment::new(draft, Uid(rand::random()), author.now)?;
     commit(engine, move |transaction| {
-        let (id, count) =
-            (&experiment.id, transaction.get(&keys::experiment_count())?.unwrap_or(0));
-        if transaction.get_bytes(&keys::definition(id.as_str()).raw)?.is_some() {
-            return Err(Error::AlreadyExists(format!("experiment \"{id}\" exists already")));
-        } else if count >= limits::EXPERIMENTS {
-            let message =
-                format!("the limit is {count} experiments; delete some that have finished");
-            return Err(Error::Exhausted(message));
-        } else if !dry_run {
-            transaction.put(keys::experiment_count(), &(count + 1))?;
-            definitions::put(transaction, &experiment)?;
+        author.create(transaction, &experiment)?;
+        claim_slice(transaction, &experiment, author.now)?;
+        if dry_run {
+            transaction.roll_back();
         }
         Ok(experiment.clone())
     })
@@ -59,24 +96,26 @@ pub async fn create(engine: &Engine, draft: Draft, dry_run: bool) -> Result<Expe
 /// An empty `etag` matches any.
 pub async fn change(
     engine: &Engine,
+    caller: &Caller,
     id: &str,
     etag: String,
     mut change: Change,
 ) -> Result<Experiment> {
-    let (state, now) = (get(engine, id).await?, engine.now());
+    let (state, author) = (get(engine, caller, id).await?, Author::new(engine, caller));
+    let now = author.now;
     if matches!(&change, Change::Conclude(winner) if winner.is_empty()) {
         let verdict = verdict(engine, &state, Review { as_of: now, last: false }).await?;
-        let winner = verdict.winner().ok_or_else(|| {
+        let unsure = || {
             Error::Precondition(format!(
                 "name the winner, since the verdict is: {}",
                 verdict.summary
             ))
-        })?;
-        change = Change::Conclude(winner.to_string());
+        };
+        change = Change::Conclude(verdict.winner().ok_or_else(unsure)?.to_string());
     }
     let id = state.experiment().id.clone();
-    let exposed: HashSet<_> =
-        state.aggregates.lock().counts.timeline.tallies().map(|t| t.0).collect();
+    let evidence =
+        evidence_of(&state, matches!(change, Change::Revise { keep_evidence: true, .. }));
     commit(engine, move |transaction| {
         let before = current(transaction, &id, &etag)?;
         let mut experiment = before.clone();
@@ -84,20 +123,87 @@ pub async fn change(
             Change::Pause => experiment.pause(now),
             Change::Resume => experiment.resume(now),
             Change::Conclude(winner) => experiment.conclude(winner, now),
+            Change::Reopen => experiment.reopen(now),
             Change::AddVariant(variant) => experiment.add_variant(variant.clone(), now),
             Change::RetireVariant(variant) => experiment.retire_variant(variant, now),
-            Change::Revise { reviser, .. } => experiment.revise(reviser(&before)?, &exposed, now),
+            Change::RestoreVariant(variant) => experiment.restore_variant(variant, now),
+            Change::Revise { reviser, .. } => experiment.revise(reviser(&before)?, &evidence, now),
         }?;
-        if !matches!(change, Change::Revise { dry_run: true, .. }) {
-            definitions::save(transaction, &before, &mut experiment)?;
+        if experiment == before && !matches!(change, Change::Revise { may_do_nothing: true, .. }) {
+            return Err(Error::Precondition(format!(
+                "experiment \"{id}\" is like that already, so this would change nothing"
+            )));
+        }
+        claim_slice(transaction, &experiment, now)?;
+        match change {
+            Change::Revise { dry_run: true, .. } => transaction.roll_back(),
+            _ => author.save(transaction, &before, &mut experiment, change.action())?,
         }
         Ok(experiment)
     })
     .await
 }
 
+/// Creates or replaces all of the experiments, or none. Returns each as it was, and as it is.
+pub async fn apply(
+    engine: &Engine,
+    caller: &Caller,
+    wanted: Vec<Wanted>,
+    keep_evidence: bool,
+    dry_run: bool,
+) -> Result<Vec<(Option<Experiment>, Experiment)>> {
+    require(wanted.len() <= limits::BATCH, "experiments", || {
+        format!("the limit is {} at once", limits::BATCH)
+    })?;
+    let (mut ids, mut known) = (HashSet::new(), Vec::new());
+    engine.sync().await?;
+    for id in wanted.iter().map(|wanted| wanted.draft.id.as_str()) {
+        caller.require_reach(id)?;
+        require(ids.insert(id), "experiments", || format!("\"{id}\" is there twice"))?;
+        let state = engine.find(id).ok();
+        known.push((
+            Uid(rand::random()),
+            state.map(|state| evidence_of(&state, keep_evidence)).unwrap_or_default(),
+        ));
+    }
+    let author = Author::new(engine, caller);
+    commit(engine, move |transaction| {
+        let mut results = Vec::new();
+        for (Wanted { draft, states_mode, etag }, (uid, evidence)) in wanted.iter().zip(&known) {
+            let (id, mut draft) = (&draft.id, draft.clone());
+            let named = |error: Error| error.within(id);
+            results.push(match current(transaction, id, etag) {
+                Err(Error::NotFound(_)) if etag.is_empty() => {
+                    let experiment = Experiment::new(draft, *uid, author.now).map_err(named)?;
+                    author.create(transaction, &experiment)?;
+                    (None, experiment)
+                }
+                before => {
+                    let (before, mut experiment) = (before.clone()?, before?);
+                    draft.settings.mode =
+                        if *states_mode { draft.settings.mode } else { before.settings.mode };
+                    experiment.revise(draft, evidence, author.now).map_err(named)?;
+                    author.save(transaction, &before, &mut experiment, "update")?;
+                    (Some(before), experiment)
+                }
+            });
+        }
+        // Last, so that experiments can trade slices.
+        results
+            .iter()
+            .try_for_each(|(_, experiment)| claim_slice(transaction, experiment, author.now))?;
+        if dry_run {
+            transaction.roll_back();
+        }
+        Ok(results)
+    })
+    .await
+}
+
 /// Without an `etag`, it also deletes an experiment whose definition cannot be read.
-pub async fn delete(engine: &Engine, id: &str, etag: String) -> Result<()> {
+pub async fn delete(engine: &Engine, caller: &Caller, id: &str, etag: String) -> Result<()> {
+    caller.require_reach(id)?;
+    let author = Author::new(engine, caller);
     let (id, now) = (Id::parse("experiment_id", id)?, engine.now());
     commit(engine, move |transaction| {
         let is_stored = transaction.get_bytes(&keys::definition(id.as_str()).raw)?.is_some();
@@ -107,12 +213,11 @@ pub async fn delete(engine: &Engine, id: &str, etag: String) -> Result<()> {
             Err(Error::Unavailable(_)) if is_stored && etag.is_empty() => {}
             Err(error) => return Err(error),
         }
-        let count = transaction.get(&keys::experiment_count())?.unwrap_or(1);
-        transaction.put(keys::experiment_count(), &(count - 1))?;
+
         let sweep = transaction.get(&keys::next_sweep())?.unwrap_or(now);
         transaction.put(keys::next_sweep(), &sweep.min(now + SWEEP_AFTER_DELETION))?;
-        definitions::remove(transaction, &id);
-        Ok(())
+        author.remove(transaction, &id).map(|()| id.clone())
     })
     .await
+    .map(|id| tracing::info!("{} has deleted experiment \"{id}\"", caller.name))
 }

@@ -3,7 +3,7 @@
 use super::definitions::{commit, current};
 use super::get;
 use crate::attribution;
-use crate::base::{Result, check_length, limits, require};
+use crate::base::{Caller, Result, check_length, limits, require};
 use crate::counts::ImportRow;
 use crate::engine::Engine;
 use crate::store::schema::import_digest;
@@ -11,6 +11,7 @@ use crate::store::schema::import_digest;
 /// Returns whether this import had been made already.
 pub async fn import(
     engine: &Engine,
+    caller: &Caller,
     id: &str,
     import_id: String,
     rows: Vec<ImportRow>,
@@ -20,7 +21,7 @@ pub async fn import(
         "is required, so that sending the import again adds nothing".into()
     })?;
     check_length("import_id", &import_id, limits::TEXT_BYTES)?;
-    let state = get(engine, id).await?;
+    let state = get(engine, caller, id).await?;
     let experiment = state.experiment();
     experiment.require_supported()?;
     let (counts, digest) =

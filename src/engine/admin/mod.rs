@@ -1,15 +1,24 @@
-//! What operators do: manage experiments, import counts, back up and restore.
+//! What operators do: manage experiments and keys, import counts, back up and restore.
 
 mod backup;
 mod definitions;
 mod experiments;
+mod history;
 mod import;
+mod layers;
+mod named_keys;
+pub(super) mod notices;
+mod outbox;
 mod restore;
 mod review;
 
 pub use backup::backup;
-pub use experiments::{Change, change, create, delete, get};
+pub use experiments::{Change, Wanted, apply, change, create, delete, get};
+pub use history::{revision, revisions};
 pub use import::import;
+pub use named_keys::{create_key, list_keys, revoke_key};
+pub(super) use outbox::NOTICES_LAST;
+pub use outbox::Outbox;
 pub(super) use restore::require_no_restore;
 pub use restore::restore;
 pub(super) use review::review;

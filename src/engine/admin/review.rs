@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::definitions::{self, commit};
-use crate::base::{Result, Segment};
+use super::definitions::{Author, commit};
+use crate::base::{Result, SERVER_ITSELF, Segment};
 use crate::engine::{Engine, ExperimentState};
 use crate::experiment::{Experiment, Review};
 use crate::report::Verdict;
@@ -19,11 +19,15 @@ pub async fn review(engine: &Engine, state: &Arc<ExperimentState>) -> Result<()>
         return Ok(());
     }
     let (id, outcome) = (before.id.clone(), after.state(engine.now()).name());
+    let (author, action) = (
+        Author::new(engine, &SERVER_ITSELF),
+        if after.winner().is_some() { "conclude" } else { "end" },
+    );
     let finish = commit(engine, move |transaction| {
         let stored = transaction.get(&keys::definition(before.id.as_str()))?;
         let is_unchanged = stored.is_some_and(|stored| stored.etag() == before.etag());
         is_unchanged
-            .then(|| definitions::save(transaction, &before, &mut after.clone()))
+            .then(|| author.save(transaction, &before, &mut after.clone(), action))
             .transpose()
     });
     finish.await?.inspect(|()| tracing::info!("experiment \"{id}\" has {outcome}"));

@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use futures_util::future::OptionFuture;
 use rand::RngExt;
 
-use super::Caller;
+use super::access::require_access;
 use super::catch_up::with_catching_up;
-use crate::attribution::{self, AttributionStore, Decision, Draw};
-use crate::base::{Error, Result, Shard, limits};
+use crate::attribution::{self, AttributionStore, Decision, Draw, Visitor};
+use crate::base::{Caller, Error, Result, Shard, limits};
 use crate::counts::Tally;
 use crate::engine::{Engine, ExperimentState};
 use crate::experiment::{BrowserAccess, Eligibility, Experiment, Reason, Variant, Visit};
@@ -30,6 +30,8 @@ pub struct Choice {
     position: usize,
     pub decision_id: String,
     pub reason: Reason,
+    /// Whether it counts only towards the holdout.
+    pub is_for_holdout: bool,
 }
 
 impl Choice {
@@ -56,7 +58,7 @@ enum ChoiceProgress<F> {
 /// Answers each request by itself, in order.
 pub async fn choose(
     engine: &Engine,
-    caller: Caller,
+    caller: &Caller,
     requests: Vec<ChoiceRequest>,
 ) -> Vec<Result<Choice>> {
     // Shared with the second try of the requests that are refused.
@@ -69,7 +71,7 @@ pub async fn choose(
 
 async fn choose_once(
     engine: &Engine,
-    caller: Caller,
+    caller: &Caller,
     requests: Vec<ChoiceRequest>,
     payload_bytes: &AtomicUsize,
 ) -> Vec<Result<Choice>> {
@@ -81,7 +83,7 @@ async fn choose_once(
         let state = engine.find(&experiment_id)?;
         let beliefs = state.beliefs();
         let experiment = &*beliefs.experiment;
-        caller.require_access(experiment, BrowserAccess::Choose)?;
+        require_access(caller, experiment, BrowserAccess::Choose)?;
         let with_this = payload_bytes.load(Relaxed) + experiment.variants.largest_payload();
         if with_this > limits::BATCH_PAYLOAD_BYTES {
             let message =
@@ -95,22 +97,36 @@ async fn choose_once(
                 (Eligibility::Excluded(position, reason), _) => {
                     (position, ChoiceProgress::Drawn(Draw::uncounted(position, reason)))
                 }
+                (Eligibility::Eligible(_), None)
+                    if experiment.settings.layer.is_some() && experiment.winner().is_none() =>
+                {
+                    return Err(Error::invalid(
+                        "unit_id",
+                        "is required, since the experiment is in a layer",
+                    ));
+                }
                 (Eligibility::Eligible(candidates), None) => {
                     let context = state.context(experiment, now);
                     let draw = Draw::new(
                         context,
                         &visit,
                         &candidates,
-                        None,
+                        Visitor::default(),
                         shard,
                         &mut rng,
                         |candidates, rng| beliefs.draw(candidates, &visit.segment, rng),
                     );
                     counts.extend(draw.count(experiment).map(|count| (experiment.uid, count)));
-                    (candidates.fallback(), ChoiceProgress::Drawn(draw))
+                    (
+                        candidates.undrawn(experiment, Reason::Degraded).0,
+                        ChoiceProgress::Drawn(draw),
+                    )
                 }
                 (Eligibility::Eligible(candidates), Some(unit)) => {
-                    let (state, mut rng) = (state.clone(), engine.rng());
+                    let (state, mut rng, settings) =
+                        (state.clone(), engine.rng(), &experiment.settings);
+                    let catalog = (settings.layer.is_some() || settings.holdout.is_some())
+                        .then(|| engine.catalog());
                     let assign = move |transaction: &mut Transaction<'_>| {
                         // Read again, since by now the unit may have a variant that was added a moment ago.
                         let beliefs = state.beliefs();
@@ -120,13 +136,14 @@ async fn choose_once(
                             context,
                             &visit,
                             unit,
+                            &|uid| Some(catalog.as_ref()?.find_uid(uid).ok()?.experiment()),
                             &mut rng,
                             |candidates, rng| beliefs.draw(candidates, &visit.segment, rng),
                         )?;
                         Ok((beliefs, draw))
                     };
                     (
-                        candidates.fallback(),
+                        candidates.undrawn(experiment, Reason::Degraded).0,
                         ChoiceProgress::Assigning(engine.store.transact(Durability::Sent, assign)),
                     )
                 }
@@ -174,10 +191,12 @@ async fn finish(
     };
     let experiment = beliefs.experiment.clone();
     let variant = experiment.variants[position].number;
-    if counted {
+    let is_for_holdout =
+        impression.as_ref().is_some_and(|impression| !impression.group.counts_for_variant());
+    if counted && !is_for_holdout {
         state.local.note_served(variant, Tally::EXPOSURE);
     }
     let decision = Decision { experiment: experiment.uid, variant, impression };
     let decision_id = engine.catalog.load().signer.sign(&decision);
-    Ok(Choice { experiment, position, decision_id, reason })
+    Ok(Choice { experiment, position, decision_id, reason, is_for_holdout })
 }

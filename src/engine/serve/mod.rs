@@ -3,14 +3,13 @@
 //! These functions check a request, find its experiment, and run a rule of `attribution` in a
 //! transaction. They hold no rule of counting themselves.
 
-mod caller;
+mod access;
 mod catch_up;
 mod choose;
 mod expose;
 mod reward;
 mod units;
 
-pub use caller::Caller;
 pub use choose::{Choice, ChoiceRequest, choose};
 pub use expose::expose;
 pub use reward::{ExperimentCredit, RewardRequest, RewardTarget, reward};

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
+use super::access::require_access;
 use super::catch_up::with_catching_up;
-use super::{Caller, expose};
+use super::expose;
 use crate::attribution::{self, Conversion, Credit, Decision, OrderId, UnitHash};
-use crate::base::{Error, Id, Result, Timestamp, check_length, limits, require};
+use crate::base::{Caller, Error, Id, Result, Timestamp, check_length, limits, require};
 use crate::engine::state::Catalog;
 use crate::engine::{Engine, ExperimentState};
 use crate::experiment::BrowserAccess;
@@ -74,7 +75,7 @@ impl ExperimentCredit {
 /// Answers each request by itself, in order.
 pub async fn reward(
     engine: &Engine,
-    caller: Caller,
+    caller: &Caller,
     requests: Vec<RewardRequest>,
 ) -> Vec<Result<Vec<ExperimentCredit>>> {
     let failures = Box::pin(expose_pending(engine, caller, &requests)).await;
@@ -88,7 +89,7 @@ pub async fn reward(
 /// One that is refused for good is passed over.
 async fn expose_pending(
     engine: &Engine,
-    caller: Caller,
+    caller: &Caller,
     requests: &[RewardRequest],
 ) -> Vec<(usize, Error)> {
     let mut exposures = Vec::new();
@@ -105,7 +106,7 @@ async fn expose_pending(
 
 async fn reward_once(
     engine: &Engine,
-    caller: Caller,
+    caller: &Caller,
     requests: Vec<RewardRequest>,
 ) -> Vec<Result<Vec<ExperimentCredit>>> {
     // A reward by event must not pass over an experiment that another node has just created.
@@ -155,7 +156,7 @@ struct CheckedReward {
 type Credited = (Vec<ExperimentCredit>, Option<Error>);
 
 impl CheckedReward {
-    fn new(engine: &Engine, caller: Caller, request: RewardRequest) -> Result<Self> {
+    fn new(engine: &Engine, caller: &Caller, request: RewardRequest) -> Result<Self> {
         let RewardRequest {
             target,
             experiment_id,
@@ -176,7 +177,7 @@ impl CheckedReward {
                 "is required with a value: send the order's id, so that a retry counts once".into()
             })?;
         }
-        if caller == Caller::Browser && event_time.is_some() {
+        if caller.is_browser() && event_time.is_some() {
             return Err(Error::Denied(
                 "the browser key may not set event_time; use the server key".into(),
             ));
@@ -186,7 +187,7 @@ impl CheckedReward {
             Conversion { event, value, order: OrderId::of(&reward_id), time: event_time };
         if let ResolvedTarget::Decision(state, _) | ResolvedTarget::Unit(state, _) = &target {
             let experiment = state.experiment();
-            caller.require_access(&experiment, BrowserAccess::ChooseAndReward)?;
+            require_access(caller, &experiment, BrowserAccess::ChooseAndReward)?;
             let (id, goal) = (&experiment.id, &experiment.settings.goal);
             require(
                 !(conversion.matches(goal) && conversion.lacks_value_for(goal)),
@@ -194,7 +195,13 @@ impl CheckedReward {
                 || format!("is required, since the goal of experiment \"{id}\" is value"),
             )?;
         }
-        Ok(Self { target, conversion, skip_experiment_ids, caller, now: engine.now() })
+        Ok(Self {
+            target,
+            conversion,
+            skip_experiment_ids,
+            caller: caller.clone(),
+            now: engine.now(),
+        })
     }
 
     fn credit(&self, transaction: &mut Transaction<'_>) -> Result<Credited> {
@@ -246,7 +253,7 @@ impl CheckedReward {
             let experiment = state.experiment();
             if experiment.settings.goal.event == self.conversion.event
                 && !self.skip_experiment_ids.iter().any(|id| id == experiment.id.as_str())
-                && self.caller.require_access(&experiment, BrowserAccess::ChooseAndReward).is_ok()
+                && require_access(&self.caller, &experiment, BrowserAccess::ChooseAndReward).is_ok()
             {
                 let context = state.context(&experiment, self.now);
                 let own = attribution::credit_assignments(

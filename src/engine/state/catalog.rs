@@ -12,7 +12,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::{ExperimentState, Signer};
 use crate::attribution::Owner;
-use crate::base::{Error, Id, Result, Timestamp, Uid};
+use crate::base::{Caller, Error, Id, Result, SERVER_ITSELF, Timestamp, Uid};
 use crate::counts::Count;
 use crate::engine::Clock;
 use crate::experiment::{BrowserAccess, Experiment};
@@ -296,23 +296,29 @@ impl Catalog {
         (states, errors)
     }
 
-    pub fn count(&self) -> usize {
-        self.ordered.read().len()
+    pub fn count(&self, caller: &Caller) -> usize {
+        if caller.prefix.is_empty() {
+            self.ordered.read().len()
+        } else {
+            self.page(caller, "", usize::MAX).len()
+        }
     }
 
-    /// Up to `most` experiments whose ids come after `after`.
-    pub fn page(&self, after: &str, most: usize) -> Vec<Arc<ExperimentState>> {
-        let ordered = self.ordered.read();
-        let rest = ordered.range::<str, _>((Bound::Excluded(after), Bound::Unbounded));
+    /// Up to `most` of the experiments that `caller` reaches, whose ids come after `after`.
+    pub fn page(&self, caller: &Caller, after: &str, most: usize) -> Vec<Arc<ExperimentState>> {
+        let (ordered, prefix) = (
+            if caller.is_browser() { &self.public } else { &self.ordered }.read(),
+            caller.prefix.as_str(),
+        );
+        let start = if after < prefix { Bound::Included(prefix) } else { Bound::Excluded(after) };
+        let rest = ordered
+            .range::<str, _>((start, Bound::Unbounded))
+            .take_while(|(id, _)| caller.reaches(id.as_str()));
         rest.take(most).map(|(_, state)| state.clone()).collect()
     }
 
     pub fn all(&self) -> Vec<Arc<ExperimentState>> {
-        self.page("", usize::MAX)
-    }
-
-    pub fn public(&self, most: usize) -> Vec<Arc<ExperimentState>> {
-        self.public.read().values().take(most).cloned().collect()
+        self.page(&SERVER_ITSELF, "", usize::MAX)
     }
 }
 

@@ -1,5 +1,6 @@
 //! What runs in the background: following the log, writing checkpoints and sweeping.
 
+mod announcer;
 pub(super) mod checkpoint;
 mod follower;
 mod startup;

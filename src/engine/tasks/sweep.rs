@@ -11,12 +11,15 @@ use crate::base::{Result, Span, Timestamp};
 use crate::engine::{Engine, admin};
 use crate::store::Durability::Written;
 use crate::store::Transaction;
-use crate::store::schema::{Collection, Key, Record, keys};
+use crate::store::schema::{Collection, Key, Notice, Record, keys};
 
 const SWEPT: &[Collection] = &[
     Collection::Meta,
     Collection::Checkpoints,
     Collection::Imports,
+    Collection::Revisions,
+    Collection::Outbox,
+    Collection::Announcements,
     Collection::Assignments,
     Collection::AttributionStates,
     Collection::Links,
@@ -117,6 +120,7 @@ fn may_expire(expiry: &Expiry, key: &Key, bytes: &[u8]) -> Result<bool> {
             expiry.has_state_expired(&AttributionState::decode(bytes)?)
         }
         Collection::Links => expiry.may_link_expire(&Link::decode(bytes)?),
+        Collection::Outbox => Notice::decode(bytes)?.time + admin::NOTICES_LAST < expiry.now,
         Collection::Meta => key.is_sign_out() && Timestamp::decode(bytes)? < expiry.now,
         _ => key.uid().is_some_and(|uid| expiry.is_deleted(uid)),
     })

@@ -5,11 +5,11 @@ mod versions;
 use std::sync::Arc;
 
 use super::admin::{self, Change};
-use super::serve::{self, Caller, ChoiceRequest};
+use super::serve::{self, ChoiceRequest};
 use super::state::Catalog;
 use super::testing::{DAY, TestEngine, draft, redis};
 use crate::attribution::Outcome;
-use crate::base::{Error, Segment};
+use crate::base::{Error, SERVER_ITSELF, Segment};
 use crate::counts::Tally;
 use crate::experiment::{Reason, Visit};
 use crate::store::Store;
@@ -21,7 +21,7 @@ use crate::testing::valkey::Valkey;
 async fn a_power_cut_loses_no_reward_and_no_change() {
     let disk = Fragile::default();
     let engine = TestEngine::start(disk.store(), 0).await;
-    admin::create(&engine, draft("e", ""), false).await.unwrap();
+    admin::create(&engine, &SERVER_ITSELF, draft("e", ""), false).await.unwrap();
     assert_eq!(
         TestEngine::start(disk.after_power_cut().store(), 1).await.total("e").await,
         Tally::default()
@@ -33,7 +33,9 @@ async fn a_power_cut_loses_no_reward_and_no_change() {
         assert_eq!(survivor.total("e").await, Tally::of(n, n));
         assert_eq!(survivor.convert(&choice).await, Ok(Outcome::Duplicate));
     }
-    admin::change(&engine, "e", String::new(), Change::Conclude("b".into())).await.unwrap();
+    admin::change(&engine, &SERVER_ITSELF, "e", String::new(), Change::Conclude("b".into()))
+        .await
+        .unwrap();
     let survivor = TestEngine::start(disk.after_power_cut().store(), 21).await;
     assert_eq!(survivor.visit("e", "", Visit::default()).await.reason, Reason::Concluded);
 }
@@ -42,7 +44,7 @@ async fn a_power_cut_loses_no_reward_and_no_change() {
 async fn a_choice_is_synced_without_anyone_asking() {
     let disk = Fragile::default();
     let engine = TestEngine::start(disk.store(), 0).await;
-    admin::create(&engine, draft("e", ""), false).await.unwrap();
+    admin::create(&engine, &SERVER_ITSELF, draft("e", ""), false).await.unwrap();
     engine.visit("e", "u", Visit::default()).await;
     disk.await_sync();
     assert_eq!(
@@ -55,13 +57,13 @@ async fn a_choice_is_synced_without_anyone_asking() {
 async fn a_failed_write_is_never_acknowledged() {
     let disk = Fragile::default();
     let engine = TestEngine::start(disk.store(), 0).await;
-    admin::create(&engine, draft("e", ""), false).await.unwrap();
+    admin::create(&engine, &SERVER_ITSELF, draft("e", ""), false).await.unwrap();
     let choice = engine.visit("e", "u", Visit::default()).await;
     assert_eq!(engine.unreadiness(), None);
     disk.fill_up();
     assert!(matches!(engine.convert(&choice).await, Err(Error::Unavailable(_))));
     assert!(matches!(
-        admin::create(&engine, draft("f", ""), false).await,
+        admin::create(&engine, &SERVER_ITSELF, draft("f", ""), false).await,
         Err(Error::Unavailable(_))
     ));
     assert_eq!(engine.visit("e", "", Visit::default()).await.reason, Reason::Degraded);
@@ -72,7 +74,7 @@ async fn a_failed_write_is_never_acknowledged() {
 #[tokio::test]
 async fn a_reward_commits_whole_when_its_caller_hangs_up() {
     let engine = TestEngine::start(Fragile::default().store(), 0).await;
-    admin::create(&engine, draft("e", ""), false).await.unwrap();
+    admin::create(&engine, &SERVER_ITSELF, draft("e", ""), false).await.unwrap();
     let choice = engine.visit("e", "", Visit::default()).await;
     assert!(futures_util::FutureExt::now_or_never(engine.convert(&choice)).is_none());
     assert_eq!(engine.convert(&choice).await, Ok(Outcome::Duplicate));
@@ -84,7 +86,7 @@ async fn checkpoints_trim_the_log_and_change_no_count() {
     let disk = Fragile::default();
     let engine = TestEngine::start(disk.store(), 0).await;
     for id in ["busy", "idle"] {
-        admin::create(&engine, draft(id, ""), false).await.unwrap();
+        admin::create(&engine, &SERVER_ITSELF, draft(id, ""), false).await.unwrap();
     }
     engine.visit("idle", "", Visit::default()).await;
     for n in 0..30 {
@@ -101,7 +103,7 @@ async fn checkpoints_trim_the_log_and_change_no_count() {
     let again = TestEngine::start(disk.after_power_cut().store(), 1).await;
     assert_eq!(again.total("idle").await, Tally::EXPOSURE);
     let export = async |engine: &TestEngine| {
-        admin::get(engine, "busy").await.unwrap().export(None, 1_000).unwrap().0
+        admin::get(engine, &SERVER_ITSELF, "busy").await.unwrap().export(None, 1_000).unwrap().0
     };
     assert_eq!(export(&again).await, export(&engine).await);
     assert_eq!(again.total("busy").await, Tally::of(30, 30));
@@ -115,21 +117,22 @@ async fn sweeping_frees_what_has_expired_and_nothing_else(store: Arc<dyn Store>)
     for (id, settings) in
         [("bandit", ""), ("test", "mode = 'ab_test'\nmanual_conclusion = true"), ("gone", "")]
     {
-        admin::create(&engine, draft(id, settings), false).await.unwrap();
+        admin::create(&engine, &SERVER_ITSELF, draft(id, settings), false).await.unwrap();
         engine.convert(&engine.visit(id, "u", Visit::default()).await).await.unwrap();
     }
     let deferred =
         engine.visit("bandit", "late", Visit { defer_exposure: true, ..Visit::default() }).await;
     serve::link(&engine, "x", "y").await.unwrap();
     assert_eq!((engine.sweep().await, engine.records(visitors).await), (Ok(0), 7));
-    admin::delete(&engine, "gone", String::new()).await.unwrap();
-    assert_eq!(engine.sweep().await, Ok(2));
+    admin::delete(&engine, &SERVER_ITSELF, "gone", String::new()).await.unwrap();
+    // Its assignment, its attribution state and its one revision.
+    assert_eq!(engine.sweep().await, Ok(3));
 
     // The windows have closed, and the days of grace are over, so the attribution states go.
     engine.clock.advance(7 * DAY);
     assert_eq!(engine.sweep().await, Ok(2));
     assert_eq!(
-        serve::expose(&engine, Caller::Trusted, &deferred.decision_id).await,
+        serve::expose(&engine, &SERVER_ITSELF, &deferred.decision_id).await,
         Ok(Outcome::Recorded)
     );
     engine.clock.advance(24 * DAY);
@@ -170,20 +173,20 @@ async fn a_deleted_experiment_gives_its_disk_space_back() {
         0,
     )
     .await;
-    admin::create(&engine, draft("e", ""), false).await.unwrap();
+    admin::create(&engine, &SERVER_ITSELF, draft("e", ""), false).await.unwrap();
     for thousand in 0..30 {
         let request = |n| ChoiceRequest {
             experiment_id: "e".into(),
             unit_id: format!("{thousand}.{n}"),
             visit: Visit::default(),
         };
-        serve::choose(&engine, Caller::Trusted, (0..1_000).map(request).collect()).await;
+        serve::choose(&engine, &SERVER_ITSELF, (0..1_000).map(request).collect()).await;
     }
     engine.store.reclaim().await.unwrap();
     let tables = directory.path().join("store/keyspaces");
     let before = size(&tables);
-    admin::delete(&engine, "e", String::new()).await.unwrap();
-    assert_eq!(engine.sweep().await, Ok(30_000));
+    admin::delete(&engine, &SERVER_ITSELF, "e", String::new()).await.unwrap();
+    assert_eq!(engine.sweep().await, Ok(30_000 + 1), "its assignments and its revision");
     assert!(size(&tables) < before / 4, "{before} bytes became {}", size(&tables));
 }
 
@@ -192,7 +195,7 @@ async fn a_deleted_experiment_gives_its_disk_space_back() {
 async fn a_node_that_was_left_behind_by_the_log_reads_the_checkpoints() {
     let valkey = Valkey::start("");
     let (engine, store) = (TestEngine::start(redis(&valkey).await, 0).await, redis(&valkey).await);
-    admin::create(&engine, draft("e", ""), false).await.unwrap();
+    admin::create(&engine, &SERVER_ITSELF, draft("e", ""), false).await.unwrap();
     let (behind, offsets) = Catalog::load(&*store, &engine.clock, None).await.unwrap();
     for _ in 0..3 {
         engine.convert(&engine.visit("e", "", Visit::default()).await).await.unwrap();

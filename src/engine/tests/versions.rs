@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::TryStreamExt;
 
 use crate::attribution::Outcome;
-use crate::base::{Id, Shard};
+use crate::base::{Id, SERVER_ITSELF, Shard};
 use crate::counts::Tally;
 use crate::engine::admin::{self, Change};
 use crate::engine::serve::{self, RewardRequest, RewardTarget};
@@ -22,9 +22,14 @@ const VISITORS: &[Collection] = &[Collection::Assignments, Collection::Attributi
 async fn shop() -> (TestEngine, Arc<dyn Store>) {
     let store = Fragile::default().store();
     let engine = TestEngine::start(store.clone(), 0).await;
-    admin::create(&engine, draft("e", "goal = { kind = 'value', max_value = 9.0 }"), false)
-        .await
-        .unwrap();
+    admin::create(
+        &engine,
+        &SERVER_ITSELF,
+        draft("e", "goal = { kind = 'value', max_value = 9.0 }"),
+        false,
+    )
+    .await
+    .unwrap();
     engine.visit("e", "u", Visit::default()).await;
     assert_eq!(engine.reward(order("1")).await, Ok(vec![Outcome::Recorded]));
     (engine, store)
@@ -71,7 +76,9 @@ async fn unknown_fields_survive_changes_rewards_and_links() {
     for alias in 0..99 {
         serve::link(&engine, "u", &alias.to_string()).await.unwrap();
     }
-    admin::change(&engine, "e", String::new(), Change::RetireVariant("b".into())).await.unwrap();
+    admin::change(&engine, &SERVER_ITSELF, "e", String::new(), Change::RetireVariant("b".into()))
+        .await
+        .unwrap();
 
     let after = records(&store, ALL).await;
     assert_eq!(after.len(), 3);
@@ -91,7 +98,7 @@ async fn nothing_of_an_experiment_that_is_not_understood_is_swept() {
         assert_eq!(engine.sweep().await, Ok(0));
         assert_eq!(engine.records(VISITORS).await, 2);
 
-        admin::delete(&engine, "e", String::new()).await.unwrap();
+        admin::delete(&engine, &SERVER_ITSELF, "e", String::new()).await.unwrap();
         engine.sweep().await.unwrap();
         assert_eq!(
             engine.records(VISITORS).await + engine.records(&[Collection::Checkpoints]).await,

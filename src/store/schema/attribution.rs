@@ -7,7 +7,25 @@ use crate::attribution::{
     UnitHash,
 };
 use crate::base::{Result, Segment, Span, Timestamp, Uid, VariantNo};
-use crate::experiment::CandidateSet;
+use crate::experiment::{CandidateSet, Group};
+
+pub(super) fn write_group(group: Group) -> i32 {
+    i32::from(match group {
+        Group::NoHoldout => v2::Group::NoHoldout,
+        Group::Enrolled => v2::Group::Enrolled,
+        Group::HeldOut => v2::Group::HeldOut,
+        Group::Shipped => v2::Group::Shipped,
+    })
+}
+
+pub(super) fn read_group(stored: i32) -> Result<Group> {
+    Ok(match v2::Group::try_from(stored).map_err(|_| too_new())? {
+        v2::Group::NoHoldout => Group::NoHoldout,
+        v2::Group::Enrolled => Group::Enrolled,
+        v2::Group::HeldOut => Group::HeldOut,
+        v2::Group::Shipped => Group::Shipped,
+    })
+}
 
 fn write_exposure(Exposure { time, period, closes }: Exposure) -> v2::Exposure {
     v2::Exposure { time: time.0, since_period_start: (time - period).0, window: (closes - time).0 }
@@ -34,6 +52,7 @@ fn write_impression(impression: &Impression) -> v2::Impression {
         nonce: impression.nonce,
         segment,
         candidates: impression.candidates.0,
+        group: write_group(impression.group),
         exposure_state: Some(state),
     }
 }
@@ -51,6 +70,7 @@ fn read_impression(stored: v2::Impression) -> Result<Impression> {
         nonce: stored.nonce,
         segment: Segment::from_bytes(&stored.segment),
         candidates: CandidateSet(stored.candidates),
+        group: read_group(stored.group)?,
         exposure_state,
     })
 }

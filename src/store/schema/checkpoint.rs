@@ -60,6 +60,11 @@ impl Record for Checkpoint {
                 excess: stored.excess.into_iter().map(read_excess).collect(),
             },
             segments: (!nodes.is_empty()).then(|| Box::new(nodes.into())),
+            holdout: stored
+                .holdout
+                .map(|holdout| Self::from_message(*holdout))
+                .transpose()?
+                .map(|holdout| holdout.counts.into()),
         };
         let offsets = Offsets::from_message(stored.offsets.unwrap_or_default())?;
         Ok(Self { offsets, counts, has_unknown_fields })
@@ -79,6 +84,7 @@ fn write(offsets: &Offsets, counts: &ExperimentCounts) -> v2::Checkpoint {
         periods_made: counts.timeline.periods_made,
         segment_blocks: nodes.chunks(SEGMENTS_PER_BLOCK).map(write_block).collect(),
         excess: counts.timeline.excess.iter().map(write_excess).collect(),
+        holdout: counts.holdout.as_ref().map(|holdout| write(&Offsets::default(), holdout).into()),
     }
 }
 

@@ -8,8 +8,8 @@ use super::format::{too_new, unreadable};
 use super::{Record, unknown_fields, v2};
 use crate::base::{Id, Result, Span, Timestamp, Uid, VariantNo};
 use crate::experiment::{
-    BrowserAccess, Experiment, Goal, GoalKind, Lifecycle, Mode, Settings, Status, Variant,
-    Variants, check_prior,
+    BrowserAccess, Experiment, Goal, GoalKind, Holdout, Layer, Lifecycle, Mode, Settings, Split,
+    Status, Variant, Variants, check_prior,
 };
 
 /// What a stored definition without a `min_win_probability` means.
@@ -27,6 +27,7 @@ impl Record for Experiment {
             variants: self.variants.iter().map(write_variant).collect(),
             variants_made: self.variants.made(),
             lifecycle: Some(write_lifecycle(self.lifecycle)),
+            splits: self.splits.iter().map(write_split).collect(),
         }
     }
 
@@ -37,7 +38,7 @@ impl Record for Experiment {
             return Err(unreadable("it has no live variant"));
         }
         Ok(Self {
-            id: Id::parse("id", &stored.id).map_err(unreadable)?,
+            id: read_id(stored.id)?,
             uid: Uid(stored.uid),
             revision: stored.revision,
             settings: read_settings(
@@ -45,6 +46,7 @@ impl Record for Experiment {
             )?,
             variants,
             lifecycle: read_lifecycle(stored.lifecycle.unwrap_or_default())?,
+            splits: stored.splits.into_iter().map(read_split).collect(),
             has_unknown_settings: false,
         })
     }
@@ -84,6 +86,16 @@ fn write_settings(settings: &Settings) -> v2::Settings {
         min_share: settings.min_share,
         exploration: settings.exploration,
         half_life: settings.half_life.map(|span| span.0),
+        control: settings.control.as_ref().map(Id::to_string),
+        holdout: settings.holdout.as_ref().map(|Holdout { share, name }| v2::Holdout {
+            share: *share,
+            name: name.as_ref().map(Id::to_string),
+        }),
+        layer: settings.layer.as_ref().map(|Layer { name, start, end }| v2::Layer {
+            name: name.to_string(),
+            start: *start,
+            end: *end,
+        }),
         browser_access: i32::from(match settings.browser_access {
             BrowserAccess::None => v2::BrowserAccess::None,
             BrowserAccess::Choose => v2::BrowserAccess::Choose,
@@ -95,6 +107,9 @@ fn write_settings(settings: &Settings) -> v2::Settings {
 fn read_settings(stored: v2::Settings) -> Result<Settings> {
     let v2::Goal { event, minimize, max_value } = stored.goal.unwrap_or_default();
     let kind = max_value.map_or(GoalKind::Conversion, |_| GoalKind::Value);
+    let holdout =
+        |v2::Holdout { share, name }| Ok(Holdout { share, name: name.map(read_id).transpose()? });
+    let layer = |v2::Layer { name, start, end }| Ok(Layer { name: read_id(name)?, start, end });
     Ok(Settings {
         description: stored.description,
         mode: match known(stored.mode)? {
@@ -115,6 +130,9 @@ fn read_settings(stored: v2::Settings) -> Result<Settings> {
         min_share: stored.min_share,
         exploration: stored.exploration,
         half_life: stored.half_life.map(Span),
+        control: stored.control.map(read_id).transpose()?,
+        holdout: stored.holdout.map(holdout).transpose()?,
+        layer: stored.layer.map(layer).transpose()?,
         browser_access: match known(stored.browser_access)? {
             v2::BrowserAccess::None => BrowserAccess::None,
             v2::BrowserAccess::Choose => BrowserAccess::Choose,
@@ -131,6 +149,9 @@ fn write_variant(variant: &Variant) -> v2::Variant {
         prior: variant.prior.map(|prior| v2::Prior { alpha: prior.alpha(), beta: prior.beta() }),
         added: variant.added.map(|time| time.0),
         retired: variant.retired.map(|time| time.0),
+        weight: Some(variant.weight).filter(|&weight| weight != 1.0),
+        absences: variant.absences.iter().flat_map(|(from, to)| [from.0, to.0]).collect(),
+        former_payloads: variant.former_payloads.clone(),
     }
 }
 
@@ -140,27 +161,41 @@ fn read_variant(stored: v2::Variant) -> Result<Variant> {
     let prior = stored.prior.map(|prior| check_prior(prior.alpha, prior.beta));
     Ok(Variant {
         number: VariantNo(stored.number),
-        id: Id::parse("id", &stored.id).map_err(unreadable)?,
+        id: read_id(stored.id)?,
         payload: payload.map_err(unreadable)?.map(Arc::new),
         prior: prior.transpose().map_err(unreadable)?,
         added: stored.added.map(Timestamp),
         retired: stored.retired.map(Timestamp),
+        weight: stored.weight.unwrap_or(1.0),
+        absences: stored
+            .absences
+            .as_chunks()
+            .0
+            .iter()
+            .map(|&[from, to]| (Timestamp(from), Timestamp(to)))
+            .collect(),
+        former_payloads: stored.former_payloads,
     })
 }
 
-fn write_lifecycle(Lifecycle { created, status, paused_for }: Lifecycle) -> v2::Lifecycle {
-    let (status, paused_since, winner) = match status {
+fn write_lifecycle(
+    Lifecycle { created, status, paused_for, finished, reopened_until }: Lifecycle,
+) -> v2::Lifecycle {
+    let (stored, paused_since, winner) = match status {
         Status::Active => (v2::Status::Active, 0, 0),
         Status::Paused { since } => (v2::Status::Paused, since.0, 0),
-        Status::Concluded { winner } => (v2::Status::Concluded, 0, winner.0),
+        Status::Concluded { winner, .. } => (v2::Status::Concluded, 0, winner.0),
         Status::Ended => (v2::Status::Ended, 0, 0),
     };
     v2::Lifecycle {
         created: created.0,
         paused_for: paused_for.0,
-        status: status.into(),
+        status: stored.into(),
         paused_since,
         winner,
+        winner_is_paused: matches!(status, Status::Concluded { is_paused: true, .. }),
+        finished: finished.map(|time| time.0),
+        reopened_until: reopened_until.map(|time| time.0),
     }
 }
 
@@ -168,12 +203,34 @@ fn read_lifecycle(stored: v2::Lifecycle) -> Result<Lifecycle> {
     let status = match known(stored.status)? {
         v2::Status::Active => Status::Active,
         v2::Status::Paused => Status::Paused { since: Timestamp(stored.paused_since) },
-        v2::Status::Concluded => Status::Concluded { winner: VariantNo(stored.winner) },
+        v2::Status::Concluded => Status::Concluded {
+            winner: VariantNo(stored.winner),
+            is_paused: stored.winner_is_paused,
+        },
         v2::Status::Ended => Status::Ended,
     };
     Ok(Lifecycle {
         created: Timestamp(stored.created),
         status,
         paused_for: Span(stored.paused_for),
+        finished: stored.finished.map(Timestamp),
+        reopened_until: stored.reopened_until.map(Timestamp),
     })
+}
+
+fn write_split(Split { since, weights, is_adaptive }: &Split) -> v2::Split {
+    let (variants, weights) = weights.iter().map(|&(variant, weight)| (variant.0, weight)).unzip();
+    v2::Split { since: since.0, variants, weights, is_adaptive: *is_adaptive }
+}
+
+fn read_split(v2::Split { since, variants, weights, is_adaptive }: v2::Split) -> Split {
+    Split {
+        since: Timestamp(since),
+        weights: variants.into_iter().map(VariantNo).zip(weights).collect(),
+        is_adaptive,
+    }
+}
+
+fn read_id(stored: String) -> Result<Id> {
+    Id::try_from(stored).map_err(unreadable)
 }

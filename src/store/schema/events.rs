@@ -6,6 +6,7 @@ use std::collections::hash_map::Entry;
 use prost::Message;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::attribution::{read_group, write_group};
 use super::checkpoint::{read_delay, read_excess, write_excess};
 use super::format::{FORMAT, too_new, unreadable};
 use super::migration::take_v1_events;
@@ -32,8 +33,16 @@ fn merged(events: Vec<Event>) -> Vec<Event> {
     let mut indexes = FxHashMap::with_capacity_and_hasher(events.len(), FxBuildHasher);
     for event in events {
         if let Event::Counted(uid, count) = &event {
-            let Count { period, candidates, variant, delay, .. } = *count;
-            match indexes.entry((*uid, period, candidates, variant, delay, count.segment.clone())) {
+            let Count { period, candidates, variant, delay, group, .. } = *count;
+            match indexes.entry((
+                *uid,
+                period,
+                candidates,
+                variant,
+                delay,
+                group,
+                count.segment.clone(),
+            )) {
                 Entry::Vacant(index) => drop(index.insert(kept.len())),
                 Entry::Occupied(index) => {
                     if let Event::Counted(_, sum) = &mut kept[*index.get()] {
@@ -77,7 +86,7 @@ fn write_event(event: Event) -> v2::Event {
     let kind = match event {
         Event::Counted(
             uid,
-            Count { period, time, candidates, variant, segment, tally, delay, excess },
+            Count { period, time, candidates, variant, segment, tally, delay, excess, group },
         ) => Kind::Counted(v2::Count {
             experiment: uid.0,
             period: period.0,
@@ -89,6 +98,7 @@ fn write_event(event: Event) -> v2::Event {
             value: tally.value,
             value_square: tally.value_square,
             candidates: candidates.0,
+            group: write_group(group),
             delay: delay.map(|delay| delay.0.into()),
             excess: (excess != Excess::default()).then(|| write_excess(&(variant, excess))),
         }),
@@ -109,6 +119,7 @@ fn read_event(kind: Kind) -> Result<Event> {
                 segment: Segment::from_bytes(&stored.segment),
                 tally: Tally { exposures, conversions, value, value_square },
                 candidates: CandidateSet(stored.candidates),
+                group: read_group(stored.group)?,
                 delay: stored.delay.map(read_delay).transpose()?,
                 excess: stored.excess.map(|excess| read_excess(excess).1).unwrap_or_default(),
             };

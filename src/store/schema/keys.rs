@@ -2,10 +2,10 @@
 
 use std::marker::PhantomData;
 
-use super::{Checkpoint, Lease};
+use super::{Checkpoint, Lease, Notice};
 use crate::attribution::{Assignment, AssignmentKey, AttributionState, Impression, Link, UnitHash};
-use crate::base::{Shard, Timestamp, Uid};
-use crate::experiment::Experiment;
+use crate::base::{NamedKey, Shard, Timestamp, Uid};
+use crate::experiment::{Experiment, Revision};
 use crate::store::Offsets;
 
 /// The records of one kind.
@@ -20,10 +20,15 @@ pub enum Collection {
     Links,
     /// Only the embedded store keeps its log as records.
     Log,
+    Revisions,
+    /// Webhooks that are to be sent.
+    Outbox,
+    /// What webhooks last said of each experiment.
+    Announcements,
 }
 
 impl Collection {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 11] = [
         Self::Meta,
         Self::Definitions,
         Self::Checkpoints,
@@ -32,6 +37,9 @@ impl Collection {
         Self::AttributionStates,
         Self::Links,
         Self::Log,
+        Self::Revisions,
+        Self::Outbox,
+        Self::Announcements,
     ];
 
     /// What it is called on disk, in Redis and in backups.
@@ -45,6 +53,9 @@ impl Collection {
             Self::AttributionStates => "claims",
             Self::Links => "links",
             Self::Log => "log",
+            Self::Revisions => "revisions",
+            Self::Outbox => "outbox",
+            Self::Announcements => "announcements",
         }
     }
 
@@ -66,7 +77,7 @@ impl Key {
         self.bytes.first_chunk().copied().map(UnitHash)
     }
 
-    /// The experiment that a checkpoint or an import is for.
+    /// The experiment that a checkpoint, an import, a revision or an announcement is for.
     pub fn uid(&self) -> Option<Uid> {
         self.bytes.first_chunk().map(|bytes| Uid(u64::from_be_bytes(*bytes)))
     }
@@ -85,6 +96,11 @@ impl Key {
             Some(&byte) if self.collection.is_sharded() => Shard::of(byte.into()),
             _ => Shard::CATALOG,
         }
+    }
+
+    /// Whether it is one of the deployment's own records that a backup holds.
+    pub fn is_backed_up_meta(&self) -> bool {
+        *self == secret().raw || self.is_sign_out() || self.starts_with(&layer("").raw)
     }
 
     pub fn is_sign_out(&self) -> bool {
@@ -127,6 +143,18 @@ pub fn checkpoint(uid: Uid) -> TypedKey<Checkpoint> {
     key(Collection::Checkpoints, &[&uid.0.to_be_bytes()])
 }
 
+pub fn revision(uid: Uid, number: u64) -> TypedKey<Revision> {
+    key(Collection::Revisions, &[&uid.0.to_be_bytes(), &number.to_be_bytes()])
+}
+
+pub fn notice(number: u64) -> TypedKey<Notice> {
+    key(Collection::Outbox, &[&number.to_be_bytes()])
+}
+
+pub fn announcement(uid: Uid) -> TypedKey<String> {
+    key(Collection::Announcements, &[&uid.0.to_be_bytes()])
+}
+
 /// The digest of the rows of an import.
 pub fn import(uid: Uid, import_id: &str) -> TypedKey<[u8; 32]> {
     key(Collection::Imports, &[&uid.0.to_be_bytes(), blake3::hash(import_id.as_bytes()).as_bytes()])
@@ -167,6 +195,36 @@ pub fn generated_key(role: &str) -> TypedKey<String> {
 /// When a session of the dashboard that has been ended would have expired.
 pub fn sign_out(session: &str) -> TypedKey<Timestamp> {
     meta(&format!("signed out {session}"))
+}
+
+/// The ids of the experiments that may hold a slice of a layer, with spaces between them.
+pub fn layer(name: &str) -> TypedKey<String> {
+    meta(&format!("layer {name}"))
+}
+
+/// Ordered by name.
+pub fn named_keys() -> TypedKey<Vec<NamedKey>> {
+    meta("named keys")
+}
+
+/// Grows whenever those change.
+pub fn named_keys_version() -> TypedKey<u64> {
+    meta("named keys version")
+}
+
+/// How many notices there have ever been, which is the number of the next.
+pub fn notice_count() -> TypedKey<u64> {
+    meta("notices")
+}
+
+/// The number of the next notice for a receiver of webhooks, which is known by a digest of its URL.
+pub fn receiver_cursor(receiver: &str) -> TypedKey<u64> {
+    meta(&format!("receiver {receiver}"))
+}
+
+/// Held by the node that is sending to that receiver.
+pub fn receiver_lease(receiver: &str) -> TypedKey<Lease> {
+    meta(&format!("sending to {receiver}"))
 }
 
 pub fn experiment_count() -> TypedKey<u64> {

@@ -9,8 +9,10 @@ use crate::base::Result;
 
 /// A message that format 1 had a record for.
 pub trait FromV1: Sized {
-    /// `body` is the record without its first byte.
-    fn from_v1(body: &[u8]) -> Result<Self>;
+    /// `body` is the record without its first byte. The default is for a kind that format 1 lacked.
+    fn from_v1(_body: &[u8]) -> Result<Self> {
+        Err(unreadable("format 1 had no such record"))
+    }
 }
 
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
@@ -71,7 +73,15 @@ impl FromV1 for v2::Definition {
             settings: Some(settings(old.settings)),
             variants: old.variants.into_iter().map(variant).collect(),
             variants_made: old.variants_made,
-            lifecycle: Some(v2::Lifecycle { created, paused_for, status, paused_since, winner }),
+            lifecycle: Some(v2::Lifecycle {
+                created,
+                paused_for,
+                status,
+                paused_since,
+                winner,
+                ..Default::default()
+            }),
+            ..Default::default()
         })
     }
 }
@@ -103,6 +113,7 @@ fn settings(old: v1::Settings) -> v2::Settings {
             v1::BrowserAccess::Choose => v2::BrowserAccess::Choose,
             v1::BrowserAccess::ChooseAndReward => v2::BrowserAccess::ChooseAndReward,
         }),
+        ..Default::default()
     }
 }
 
@@ -114,6 +125,7 @@ fn variant(old: v1::Variant) -> v2::Variant {
         prior: old.prior.map(|v1::Prior { alpha, beta }| v2::Prior { alpha, beta }),
         added: old.added.map(|time| time.0),
         retired: old.retired.map(|time| time.0),
+        ..Default::default()
     }
 }
 

@@ -15,6 +15,7 @@ pub mod keys;
 mod meta;
 mod migration;
 mod record;
+mod team;
 #[cfg(test)]
 mod tests;
 mod unknown_fields;
@@ -27,3 +28,4 @@ pub use import_digest::import_digest;
 pub use keys::{Collection, Key, Records, TypedKey};
 pub use meta::Lease;
 pub use record::Record;
+pub use team::Notice;

@@ -9,7 +9,7 @@ use crate::attribution::{
 };
 use crate::base::{Segment, Shard, Timestamp, Uid, VariantNo};
 use crate::counts::{Count, DelayBucket, Excess, ExperimentCounts, ImportRow, Tally};
-use crate::experiment::{CandidateSet, Draft, Experiment};
+use crate::experiment::{CandidateSet, Draft, Experiment, Group};
 use crate::store::{Event, Offsets};
 use crate::testing::{NEW_FIELD, seeded, with_field};
 
@@ -35,6 +35,7 @@ fn decision() -> impl Strategy<Value = Decision> {
             segment,
             candidates: CandidateSet(set),
             exposure_state,
+            group: Group::HeldOut,
         },
     );
     (any::<u64>(), any::<u32>(), prop::option::of(impression)).prop_map(
@@ -66,6 +67,7 @@ fn count() -> impl Strategy<Value = Count> {
                 tally,
                 delay,
                 excess,
+                group: Group::Shipped,
             }
         },
     )

@@ -104,6 +104,28 @@ impl Site {
     }
 }
 
+/// Makes two tests of each function that takes a [`Site`]: one on each store.
+macro_rules! on_both_stores {
+    ($($test:ident),* $(,)?) => {
+        mod embedded {
+            $(#[test]
+            fn $test() {
+                super::$test(super::Site::new());
+            })*
+        }
+
+        mod shared {
+            $(#[test]
+            #[ignore = "needs valkey-server"]
+            fn $test() {
+                let valkey = crate::harness::valkey::Valkey::start("");
+                super::$test(super::Site::with(&format!("--store {}", valkey.url())));
+            })*
+        }
+    };
+}
+pub(crate) use on_both_stores;
+
 /// Writes a new certificate for `localhost` and its key into `directory`, and returns their paths.
 pub fn certify(directory: &TempDir) -> [String; 2] {
     let own = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();

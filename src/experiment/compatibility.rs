@@ -1,0 +1,85 @@
+//! Which changes to a definition would alter the meaning of its evidence, or of what it serves.
+
+use std::collections::HashSet;
+
+use super::{Draft, Mode, Settings, Variant, VariantDraft};
+use crate::base::VariantNo;
+
+const START_ANEW: &str = "create an experiment with a new id, or delete this one first";
+
+/// What an experiment has gathered.
+#[derive(Clone, Debug, Default)]
+pub struct Evidence {
+    /// The variants that have been shown.
+    pub exposed: HashSet<VariantNo>,
+    /// Whether the caller vouches that it still holds for changed payloads.
+    pub is_kept: bool,
+}
+
+/// An experiment, as far as these rules need it.
+pub(super) struct Current<'a> {
+    pub settings: &'a Settings,
+    pub control: &'a Variant,
+    pub winner: Option<&'a Variant>,
+    pub is_finished: bool,
+    pub was_ab_test: bool,
+    pub evidence: &'a Evidence,
+}
+
+/// Each returns what is wrong and what to do instead, if anything.
+impl Current<'_> {
+    pub fn objection_to(&self, draft: &Draft) -> Option<String> {
+        let (old, new, has_evidence) =
+            (self.settings, &draft.settings, !self.evidence.exposed.is_empty());
+        let is_retired =
+            |known: &Variant| !draft.variants.iter().any(|v| v.id == known.id && !v.retired);
+        let is_guarded = old.mode == Mode::AbTest || old.control.is_some() || old.holdout.is_some();
+        Some(if has_evidence && old.goal != new.goal {
+            format!("its evidence was gathered for another goal; {START_ANEW}")
+        } else if has_evidence && !self.was_ab_test && new.mode == Mode::AbTest {
+            format!("a bandit's uneven evidence cannot change mode to an A/B test; {START_ANEW}")
+        } else if has_evidence && old.sticky_per_segment != new.sticky_per_segment {
+            format!("changing sticky_per_segment would count its units again; {START_ANEW}")
+        } else if self.is_finished
+            && (old.start_time, old.end_time) != (new.start_time, new.end_time)
+        {
+            "it has finished, so start_time and end_time are fixed; reopen it first".into()
+        } else if let Some(winner) = self.winner.filter(|winner| is_retired(winner)) {
+            format!(
+                "its winner \"{}\" cannot be retired; conclude it on another variant first",
+                winner.id
+            )
+        } else if is_guarded
+            && is_retired(self.control)
+            && new.control.as_ref().is_none_or(|id| *id == self.control.id)
+        {
+            format!(
+                "\"{}\" is its control and cannot be retired; set control to another variant first",
+                self.control.id
+            )
+        } else {
+            return None;
+        })
+    }
+
+    /// `known` is the variant of the same id, if there is one.
+    pub fn objection_to_variant(
+        &self,
+        variant: &VariantDraft,
+        known: Option<&Variant>,
+    ) -> Option<String> {
+        let id = &variant.id;
+        let Some(known) = known else {
+            return self
+                .is_finished
+                .then(|| format!("it has finished, so \"{id}\" cannot join; reopen it first"));
+        };
+        let has_evidence = !self.evidence.is_kept && self.evidence.exposed.contains(&known.number);
+        (has_evidence && !variant.retired && !known.has_had(variant.payload.as_deref())).then(|| {
+            format!(
+                "variant \"{id}\" has evidence for another payload; add it under a new id, or for a \
+                 mere correction set keep_evidence (--keep-evidence)"
+            )
+        })
+    }
+}
