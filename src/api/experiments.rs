@@ -2,6 +2,7 @@
 
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use futures_util::TryStreamExt;
 use prost::Message;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -281,15 +282,18 @@ impl ExperimentService for Api {
         );
         let experiment =
             admin::get(&self.engine, &caller, &request.experiment_id).await?.experiment();
-        // Only about a page of them is read, however large they are.
-        let usual_bytes =
-            200 + experiment.variants.live().len() * (50 + experiment.variants.largest_payload());
-        let size = size.min(PAGE_BYTES.div_ceil(usual_bytes));
-        let found = admin::revisions(&self.engine, &experiment, newest, size + 1).await?;
-        let count = found.len();
-        let revisions: Vec<proto::Revision> = fitting(found.into_iter().take(size).map(Into::into));
-        let next =
-            revisions.last().filter(|_| revisions.len() < count).map(|last| last.number as u64 - 1);
+        // They are read a few at a time, since each may be large.
+        let (mut revisions, mut bytes, mut next) = (Vec::<proto::Revision>::new(), 0, None);
+        let mut stored = std::pin::pin!(admin::revisions(&self.engine, &experiment, newest));
+        while let Some(revision) = stored.try_next().await? {
+            let revision = proto::Revision::from(revision);
+            bytes += revision.encoded_len();
+            if revisions.len() == size || (bytes > PAGE_BYTES && !revisions.is_empty()) {
+                next = Some(revision.number as u64);
+                break;
+            }
+            revisions.push(revision);
+        }
         Ok(Response::new(proto::ListRevisionsResponse { revisions, next_page_token: token(next) }))
     }
 

@@ -8,7 +8,7 @@ use super::impression::Increment;
 use super::linking::root_of;
 use super::visitor::{Experiments, Visitor};
 use super::{
-    Assignment, AssignmentContext, AssignmentKey, AttributionState, AttributionStore,
+    Assignment, AssignmentContext, AssignmentKey, AttributionState, AttributionStore, Decision,
     ExposureState, Impression, OrderId, UnitHash,
 };
 use crate::base::{Result, Shard, limits};
@@ -35,7 +35,7 @@ impl Draw {
         context: AssignmentContext<'_>,
         visit: &Visit,
         candidates: &Candidates<'_>,
-        visitor: Visitor,
+        visitor: &Visitor,
         shard: Shard,
         rng: &mut SmallRng,
         policy: impl FnOnce(&Candidates<'_>, &mut SmallRng) -> usize,
@@ -109,7 +109,7 @@ pub fn assign(
     let old = store.assignment(key)?;
     let visitor = Visitor::of(store, context, unit, old.as_ref(), experiments)?;
     if let Some(old) = old.as_ref().filter(|_| !visitor.is_taken)
-        && let Some(draw) = keep(store, context, visit, &candidates, old)?
+        && let Some(draw) = keep(store, context, visit, &candidates, old, &visitor)?
     {
         return Ok(draw);
     }
@@ -120,12 +120,12 @@ pub fn assign(
         let (position, reason) = candidates.undrawn(experiment, Reason::NotEnrolled);
         return Ok(Draw::uncounted(position, reason));
     }
-    let draw = Draw::new(context, visit, &candidates, visitor, unit.shard(), rng, policy);
+    let draw = Draw::new(context, visit, &candidates, &visitor, unit.shard(), rng, policy);
     let Some(impression) = draw.impression.clone() else { return Ok(draw) };
     let variant = experiment.variants[draw.position].number;
     let new = Assignment { experiment: experiment.uid, variant, impression };
     if let Some(old) = old {
-        hand_over(store, experiment, &old, &new)?;
+        hand_over(store, context, &old, &new, visitor.among_others)?;
     }
     store.put_assignment(key, &new);
     if let Some(count) = draw.count(experiment) {
@@ -141,6 +141,7 @@ fn keep(
     visit: &Visit,
     candidates: &Candidates<'_>,
     assignment: &Assignment,
+    visitor: &Visitor,
 ) -> Result<Option<Draw>> {
     let (experiment, Assignment { variant, impression, .. }) = (context.experiment, assignment);
     experiment.require_known(*variant)?;
@@ -152,6 +153,11 @@ fn keep(
     let is_current = assignment.is_current(state.exposure, &experiment.settings, context.now);
     let (undrawn, has_winner) =
         (candidates.undrawn(experiment, Reason::NotEnrolled), experiment.winner().is_some());
+    // One who no longer counts for a variant still converts among a holdout's others.
+    let apart = || Draw {
+        impression: visitor.among_others.clone(),
+        ..Draw::uncounted(undrawn.0, undrawn.1)
+    };
     let (position, reason) = match impression.group {
         Group::HeldOut if is_current && experiment.settings.holdout.is_some() => {
             (candidates.fallback(), Reason::Holdout)
@@ -159,8 +165,9 @@ fn keep(
         Group::Shipped if is_current && has_winner => undrawn,
         Group::HeldOut | Group::Shipped => return Ok(None),
         _ if has_winner => {
-            return Ok((is_current && state.exposure.is_some())
-                .then(|| Draw::uncounted(undrawn.0, undrawn.1)));
+            let is_counted =
+                (is_current && state.exposure.is_some()) || visitor.among_others.is_some();
+            return Ok(is_counted.then(apart));
         }
         _ => match experiment
             .variants
@@ -172,7 +179,7 @@ fn keep(
                 // An A/B test never counts a unit for a second variant.
                 let is_counted =
                     experiment.settings.mode == Mode::AbTest && state.exposure.is_some();
-                return Ok(is_counted.then(|| Draw::uncounted(undrawn.0, undrawn.1)));
+                return Ok(is_counted.then(apart));
             }
         },
     };
@@ -186,9 +193,10 @@ fn keep(
 /// Replaces a unit's assignment so that no reward of the old one is lost, or counted again.
 fn hand_over(
     store: &mut impl AttributionStore,
-    experiment: &Experiment,
+    AssignmentContext { experiment, now, .. }: AssignmentContext<'_>,
     old: &Assignment,
     new: &Assignment,
+    among_others: Option<Impression>,
 ) -> Result<()> {
     let mut old_state = store.state(experiment.uid, &old.impression)?;
     let mut state = AttributionState::new(experiment.uid, &new.impression);
@@ -197,11 +205,15 @@ fn hand_over(
         let shown = old_state.exposure.map(|_| old.decision());
         state.previous = shown.or_else(|| old_state.previous.clone());
     }
-    if !state.orders.is_empty() || state.previous.is_some() {
+    if among_others.is_some() {
+        state.among_others = Some(Decision { impression: among_others, ..old.decision() });
+        state.expires = experiment.settings.effective_ttl().map(|ttl| now + ttl);
+    }
+    if !state.orders.is_empty() || state.previous.is_some() || state.among_others.is_some() {
         store.put_state(&new.impression, &state)?;
     }
-    // In an A/B test the old impression was never exposed. Exposing it now would count the unit twice.
-    if experiment.settings.mode == Mode::AbTest {
+    // In an A/B test, exposing the old impression now would count the unit twice.
+    if experiment.settings.mode == Mode::AbTest && old_state.exposure.is_none() {
         old_state.superseded_by = Some(new.decision());
         store.put_state(&old.impression, &old_state)?;
     }

@@ -3,11 +3,12 @@
 use super::expose::count_exposure;
 use super::linking::{assignments_of, root_of};
 use super::{
-    Assignment, AssignmentContext, AssignmentKey, AttributionStore, Conversion, Decision, OrderId,
-    Outcome, UnitHash,
+    Assignment, AssignmentContext, AssignmentKey, AttributionState, AttributionStore, Conversion,
+    Decision, Exposure, Impression, OrderId, Outcome, UnitHash,
 };
 use crate::base::{Result, Segment, VariantNo};
 use crate::counts::Tally;
+use crate::experiment::Group;
 
 /// What a reward did in one experiment, or in one segment of it.
 #[derive(Clone, Copy, Debug)]
@@ -127,16 +128,43 @@ fn credit(
             None => return nothing(Outcome::Late),
         },
     };
-    let (outcome, increment) = state.credit(exposure, &conversion, settings, context.now)?;
-    if let Some(increment) = increment {
-        added += increment.tally;
-        store.put_state(&impression, &state)?;
-        store.count(
-            impression.shard(),
-            experiment.uid,
-            impression.count(variant, exposure, increment),
-        );
+    // The exposure counted both for the variant and among a holdout's others, but they convert apart.
+    let (for_holdout, counts_for_variant) =
+        (state.for_holdout(&impression), impression.group.counts_for_variant());
+    let own = Impression {
+        group: if counts_for_variant { Group::NoHoldout } else { impression.group },
+        ..impression
+    };
+    let (outcome, tally) =
+        count_conversion(store, context, &conversion, variant, &own, state, exposure)?;
+    if let Some(other) = for_holdout.filter(|_| counts_for_variant && outcome != Outcome::Duplicate)
+    {
+        let state = store.state(experiment.uid, &other)?;
+        if let Some(exposure) = state.exposure {
+            count_conversion(store, context, &conversion, variant, &other, state, exposure)?;
+        }
     }
-    let added = if impression.group.counts_for_variant() { added } else { Tally::default() };
-    Ok(Credit { variant: Some(variant), outcome, added })
+    added += tally;
+    Ok(Credit {
+        variant: Some(variant),
+        outcome,
+        added: if counts_for_variant { added } else { Tally::default() },
+    })
+}
+
+/// Returns what it added to the counts.
+fn count_conversion(
+    store: &mut impl AttributionStore,
+    AssignmentContext { experiment, now, .. }: AssignmentContext<'_>,
+    conversion: &Conversion,
+    variant: VariantNo,
+    impression: &Impression,
+    mut state: AttributionState,
+    exposure: Exposure,
+) -> Result<(Outcome, Tally)> {
+    let (outcome, increment) = state.credit(exposure, conversion, &experiment.settings, now)?;
+    let Some(increment) = increment else { return Ok((outcome, Tally::default())) };
+    store.put_state(impression, &state)?;
+    store.count(impression.shard(), experiment.uid, impression.count(variant, exposure, increment));
+    Ok((outcome, increment.tally))
 }

@@ -1,10 +1,10 @@
 //! What has happened to one impression since it was issued.
 
 use super::impression::{GRACE, Increment};
-use super::{Conversion, Decision, Exposure, Impression, OrderId, Outcome};
+use super::{Conversion, Decision, Exposure, ExposureState, Impression, OrderId, Outcome};
 use crate::base::{Error, Result, Timestamp, Uid, limits};
 use crate::counts::{DelayBucket, Excess, Tally};
-use crate::experiment::Settings;
+use crate::experiment::{Group, Settings};
 
 /// It is first stored when something happens, so an impression that never converts has none.
 #[derive(Clone, Debug, PartialEq)]
@@ -23,13 +23,41 @@ pub struct AttributionState {
     pub superseded_by: Option<Decision>,
     /// What the unit was shown before. Until this impression is exposed, the unit's rewards go there.
     pub previous: Option<Decision>,
+    /// Under a holdout, the decision by which the unit already counted among the others when this one was drawn.
+    pub among_others: Option<Decision>,
 }
 
 impl AttributionState {
     pub fn new(experiment: Uid, impression: &Impression) -> Self {
         let (expires, exposure) = (impression.expires(), impression.immediate_exposure());
-        let (value, excess, orders, superseded_by, previous) = Default::default();
-        Self { experiment, expires, exposure, value, excess, orders, superseded_by, previous }
+        let (value, excess, orders, superseded_by, previous, among_others) = Default::default();
+        Self {
+            experiment,
+            expires,
+            exposure,
+            value,
+            excess,
+            orders,
+            superseded_by,
+            previous,
+            among_others,
+        }
+    }
+
+    /// The impression by which this one's visitor converts among the others that a holdout is compared
+    /// with, if they count there. Like that of a visitor who is held out, it outlasts any change of variant.
+    pub(super) fn for_holdout(&self, impression: &Impression) -> Option<Impression> {
+        match impression.group {
+            Group::Enrolled => self.exposure.map(|exposure| Impression {
+                nonce: impression.shard().nonce(!impression.nonce),
+                group: Group::Shipped,
+                exposure_state: ExposureState::Exposed(exposure),
+                ..impression.clone()
+            }),
+            Group::Shipped => self.exposure.map(|_| impression.clone()),
+            Group::NoHoldout => self.among_others.as_ref()?.impression.clone(),
+            Group::HeldOut => None,
+        }
     }
 
     /// Records a deferred exposure. The assignment's lifetime starts again, and so does this record's.

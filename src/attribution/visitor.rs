@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rand::RngExt;
 use rand::rngs::SmallRng;
 
-use super::{Assignment, AssignmentContext, AttributionStore, UnitHash};
+use super::{Assignment, AssignmentContext, AttributionStore, Impression, UnitHash};
 use crate::base::{Result, Uid};
 use crate::experiment::{Experiment, Group};
 
@@ -13,13 +13,16 @@ use crate::experiment::{Experiment, Group};
 pub type Experiments<'a> = &'a dyn Fn(Uid) -> Option<Arc<Experiment>>;
 
 /// The default is one without a unit id, who is placed at random.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub struct Visitor {
     pub(super) unit: Option<UnitHash>,
-    /// Whether another experiment of the layer had them first.
+    /// Whether another experiment of the layer has them. If two do, as after a link, the lower uid keeps them.
     pub(super) is_taken: bool,
     /// What an experiment with the same holdout has made of them.
     was_held_out: Option<bool>,
+    /// The impression by which they count among the others of this experiment's holdout.
+    /// It lasts as long as an assignment would.
+    pub(super) among_others: Option<Impression>,
 }
 
 impl Visitor {
@@ -33,6 +36,14 @@ impl Visitor {
         experiments: Experiments<'_>,
     ) -> Result<Self> {
         let mut visitor = Self { unit: Some(unit), ..Self::default() };
+        if let Some(Assignment { impression, .. }) =
+            own.filter(|_| experiment.settings.holdout.is_some())
+        {
+            let ttl = experiment.settings.effective_ttl();
+            let found = store.state(experiment.uid, impression)?.for_holdout(impression);
+            visitor.among_others =
+                found.filter(|found| ttl.is_none_or(|ttl| now < found.issued() + ttl));
+        }
         let layer = experiment.settings.layer.as_ref().filter(|_| !experiment.has_finished(now));
         let holdout = experiment
             .settings
@@ -42,8 +53,7 @@ impl Visitor {
         if layer.is_none() && holdout.is_none() {
             return Ok(visitor);
         }
-        let order =
-            |assignment: &Assignment| (assignment.impression.issued(), assignment.experiment);
+
         for (_, assignment) in
             store.assignments(unit)?.iter().filter(|found| found.1.experiment != experiment.uid)
         {
@@ -52,11 +62,12 @@ impl Visitor {
                 layer.zip(other.settings.layer.as_ref()).is_some_and(|(a, b)| a.name == b.name);
             visitor.is_taken |= shares_layer
                 && !other.has_finished(now)
-                && own.is_none_or(|own| order(assignment) < order(own));
+                && own.is_none_or(|own| assignment.experiment < own.experiment);
             let group = assignment.impression.group;
             if holdout.is_some()
                 && holdout == other.settings.holdout.as_ref()
-                && group != Group::NoHoldout
+                && (group != Group::NoHoldout
+                    || store.state(other.uid, &assignment.impression)?.among_others.is_some())
             {
                 visitor.was_held_out = visitor.was_held_out.max(Some(group == Group::HeldOut));
             }
@@ -65,7 +76,7 @@ impl Visitor {
     }
 
     /// Raising the `traffic_share` only ever adds units.
-    pub(super) fn is_enrolled(self, experiment: &Experiment, rng: &mut SmallRng) -> bool {
+    pub(super) fn is_enrolled(&self, experiment: &Experiment, rng: &mut SmallRng) -> bool {
         let (share, layer) =
             (experiment.settings.traffic_share, experiment.settings.layer.as_ref());
         !self.is_taken
@@ -77,8 +88,9 @@ impl Visitor {
             })
     }
 
-    pub(super) fn group(self, experiment: &Experiment, rng: &mut SmallRng) -> Group {
-        let Some(holdout) = &experiment.settings.holdout else { return Group::NoHoldout };
+    pub(super) fn group(&self, experiment: &Experiment, rng: &mut SmallRng) -> Group {
+        let holdout = experiment.settings.holdout.as_ref().filter(|_| self.among_others.is_none());
+        let Some(holdout) = holdout else { return Group::NoHoldout };
         let own = experiment.uid.0.to_le_bytes();
         let name = holdout.name.as_ref().map_or(&own[..], |name| name.as_str().as_bytes());
         match self
@@ -91,7 +103,7 @@ impl Visitor {
         }
     }
 
-    fn bucket(self, purpose: &[&[u8]], rng: &mut SmallRng) -> f64 {
+    fn bucket(&self, purpose: &[&[u8]], rng: &mut SmallRng) -> f64 {
         self.unit.map_or_else(|| rng.random(), |unit| unit.bucket(purpose))
     }
 }

@@ -35,7 +35,7 @@ impl TryFrom<String> for Id {
     type Error = Error;
 
     fn try_from(text: String) -> Result<Self> {
-        Self::parse("id", &text)
+        Self::parse("name or id", &text)
     }
 }
 

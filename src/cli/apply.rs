@@ -1,8 +1,9 @@
 //! `apply`: making the server match some files.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 
 use super::difference::differences;
@@ -66,7 +67,14 @@ impl Apply {
         let files =
             self.files.iter().map(|path| files_of(path)).collect::<Result<Vec<_>>>()?.concat();
         ensure!(!files.is_empty(), "there is no .toml file in {}", self.files[0].display());
-        let experiments = files.iter().map(|file| read_file(file, read)).collect::<Result<_>>()?;
+        let experiments: Vec<_> =
+            files.iter().map(|file| read_file(file, read)).collect::<Result<_>>()?;
+        let mut sources = HashMap::new();
+        for (proto::Experiment { id, .. }, file) in experiments.iter().zip(&files) {
+            if let Some(first) = sources.insert(id, file) {
+                bail!("\"{id}\" is in both {} and {}", first.display(), file.display());
+            }
+        }
         let request =
             proto::ApplyExperimentsRequest { experiments, validate_only: dry_run, keep_evidence };
         let mut client =

@@ -33,7 +33,7 @@ enum KeyCommand {
         #[arg(long)]
         role: Role,
         /// Limits it to the experiments whose ids start with this
-        #[arg(long, value_name = "TEXT", alias = "prefix")]
+        #[arg(long, value_name = "TEXT", alias = "prefix", value_parser = clap::builder::NonEmptyStringValueParser::new())]
         experiment_prefix: Option<String>,
         #[command(flatten)]
         remote: Remote,

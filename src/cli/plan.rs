@@ -20,7 +20,7 @@ pub struct PlanArgs {
     #[arg(long, value_name = "N")]
     visitors_per_day: f64,
     /// How much better the last variant truly is, such as 10%. Any others are like the control
-    #[arg(long, value_name = "X", default_value = "10%", value_parser = share, allow_hyphen_values = true)]
+    #[arg(long, value_name = "X", default_value = "10%", value_parser = lift, allow_hyphen_values = true)]
     lift: f64,
     /// How many there are, with the control [default: 2]
     #[arg(long, value_name = "N")]
@@ -34,6 +34,16 @@ pub struct PlanArgs {
     /// The least time that the verdict rests on [default: 7d]
     #[arg(long, value_name = "SPAN")]
     min_duration: Option<Span>,
+}
+
+fn lift(text: &str) -> Result<f64> {
+    let lift = share(text)?;
+    ensure!(
+        lift.abs() < 1.0 || text.contains('%'),
+        "write {text}% or {}%, whichever you mean",
+        100.0 * lift
+    );
+    Ok(lift)
 }
 
 impl PlanArgs {

@@ -99,12 +99,14 @@ fn describe(report: &proto::Report, extra: (&str, &[String])) -> String {
             format!("{} of {}", count(conversions as u64), count(exposures as u64))
         };
         text += &format!(
-            "\nHoldout: {} converted, and {} others. The others did {} ({}).",
+            "\nHoldout: {} converted, and {} others.",
             of(holdout.conversion_count, holdout.exposure_count),
             of(holdout.other_conversion_count, holdout.other_exposure_count),
-            lift(holdout.lift),
-            between(lift, holdout.lift_low, holdout.lift_high)
         );
+        if let Some(gain) = holdout.lift {
+            let interval = between(lift, holdout.lift_low(), holdout.lift_high());
+            text += &format!(" The others did {} ({interval}).", lift(gain));
+        }
     }
     let verdict = report.verdict.clone().unwrap_or_default();
     let left = verdict.days_left.map(|days| format!(" {}", time_left(days as u32)));

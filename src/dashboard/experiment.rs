@@ -14,7 +14,7 @@ use crate::base::Timestamp;
 use crate::engine::admin;
 use crate::experiment::Experiment;
 use crate::figures::{amount, between, chance, count, lift, percent, time_left};
-use crate::report::{Report, Snapshot, VariantReport, VerdictState};
+use crate::report::{HoldoutReport, Report, Snapshot, VariantReport, VerdictState};
 
 const SNAPSHOTS: usize = 60;
 const ROWS_IN_VIEW: usize = 9;
@@ -38,8 +38,8 @@ pub async fn page(
                 #heading data-live { (heading(experiment, &location, controls, now)) }
                 #results data-live {
                     p.verdict.stop[report.verdict.state == VerdictState::Stop] { (report.verdict.summary) @if let Some(days) = report.days_left { " " (time_left(days)) } }
-                    @if let Some(holdout) = &report.holdout {
-                        p { "Against the " (count(holdout.held_out.exposures)) " visitors who were held out, the others did " (lift(holdout.lift)) " (" (between(lift, holdout.lift_interval.0, holdout.lift_interval.1)) ")." }
+                    @if let Some(HoldoutReport { held_out, lift: Some((gain, (low, high))), .. }) = report.holdout {
+                        p { "Against the " (count(held_out.exposures)) " visitors who were held out, the others did " (lift(gain)) " (" (between(lift, low, high)) ")." }
                     }
                     (variants(experiment, &report, controls))
                 }

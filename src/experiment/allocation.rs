@@ -6,7 +6,7 @@ use super::Variants;
 use crate::base::{Id, Result, Timestamp, VariantNo, require};
 
 /// Older splits are forgotten, and their visitors are left out of the sample ratio check.
-const SPLITS_KEPT: usize = 64;
+pub const SPLITS_KEPT: usize = 64;
 
 /// Visitors who keep the control, to measure what the others gain.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,7 +34,7 @@ pub enum Group {
     /// They count for their variant, and among the others that the holdout is compared with.
     Enrolled,
     HeldOut,
-    /// They came after the conclusion and got the winner, and count among the others alone.
+    /// They count among the others alone, as do those who come after the conclusion and get the winner.
     Shipped,
 }
 

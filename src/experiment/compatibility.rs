@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::{Draft, Mode, Settings, Variant, VariantDraft};
-use crate::base::VariantNo;
+use crate::base::{Timestamp, VariantNo};
 
 const START_ANEW: &str = "create an experiment with a new id, or delete this one first";
 
@@ -22,6 +22,8 @@ pub(super) struct Current<'a> {
     pub control: &'a Variant,
     pub winner: Option<&'a Variant>,
     pub is_finished: bool,
+    pub was_reopened: bool,
+    pub now: Timestamp,
     pub was_ab_test: bool,
     pub evidence: &'a Evidence,
 }
@@ -44,6 +46,11 @@ impl Current<'_> {
             && (old.start_time, old.end_time) != (new.start_time, new.end_time)
         {
             "it has finished, so start_time and end_time are fixed; reopen it first".into()
+        } else if self.was_reopened
+            && old.end_time != new.end_time
+            && new.end_time.is_some_and(|end| end <= self.now)
+        {
+            "it was reopened, and this end_time has passed; leave it out, or set a later one".into()
         } else if let Some(winner) = self.winner.filter(|winner| is_retired(winner)) {
             format!(
                 "its winner \"{}\" cannot be retired; conclude it on another variant first",
@@ -74,6 +81,15 @@ impl Current<'_> {
                 .is_finished
                 .then(|| format!("it has finished, so \"{id}\" cannot join; reopen it first"));
         };
+        if variant.retired
+            && !known.is_live()
+            && variant.payload.is_some()
+            && !known.has_had(variant.payload.as_deref())
+        {
+            return Some(format!(
+                "variant \"{id}\" is retired; list it as live to change its payload"
+            ));
+        }
         let has_evidence = !self.evidence.is_kept && self.evidence.exposed.contains(&known.number);
         (has_evidence && !variant.retired && !known.has_had(variant.payload.as_deref())).then(|| {
             format!(

@@ -26,7 +26,12 @@ impl Experiment {
     pub fn new(draft: Draft, uid: Uid, now: Timestamp) -> Result<Self> {
         draft.validate().and(draft.validate_allocation())?;
         let (variants, mut splits) = (
-            Variants::default().revised(draft.variants, draft.settings.control.as_ref(), now),
+            Variants::default().revised(
+                draft.variants,
+                draft.settings.control.as_ref(),
+                &Default::default(),
+                now,
+            ),
             Vec::new(),
         );
         Split::record(&mut splits, &variants, false, now);
@@ -92,6 +97,8 @@ impl Experiment {
             control: self.variants.control(),
             winner: self.chosen(),
             is_finished: self.has_finished(now),
+            was_reopened: self.lifecycle.reopened_until.is_some(),
+            now,
             was_ab_test,
             evidence,
         };
@@ -114,7 +121,8 @@ impl Experiment {
         {
             new.assignment_ttl = None;
         }
-        let variants = self.variants.revised(draft.variants, new.control.as_ref(), now);
+        let variants =
+            self.variants.revised(draft.variants, new.control.as_ref(), &evidence.exposed, now);
         if new.mode == Mode::AbTest && variants.control().id == self.variants.control().id {
             new.control = self.settings.control.take();
         }

@@ -12,7 +12,7 @@ mod toml_file;
 mod variant;
 mod variants;
 
-pub use allocation::{Group, Holdout, Layer, Split};
+pub use allocation::{Group, Holdout, Layer, SPLITS_KEPT, Split};
 pub use compatibility::Evidence;
 pub use definition::Experiment;
 pub use draft::Draft;

@@ -8,6 +8,9 @@ use serde_json::Value;
 use crate::base::{Error, Id, Result, Timestamp, VariantNo, limits, require};
 use crate::stats::Beta;
 
+/// How many absences, and how many former payloads, a variant keeps.
+const REMEMBERED: usize = 16;
+
 /// A variant as a user describes it.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "VariantTable")]
@@ -29,7 +32,7 @@ pub(super) struct VariantTable {
     retired: bool,
     /// For a payload that has a null, which TOML lacks.
     payload_json: Option<String>,
-    payload: Option<Value>,
+    payload: Option<toml::Value>,
     prior: Option<Beta>,
 }
 
@@ -47,7 +50,7 @@ impl TryFrom<VariantTable> for VariantDraft {
         let parsed = parsed.map_err(|error| Error::invalid("payload_json", error.to_string()))?;
         Ok(Self {
             id,
-            payload: payload.or(parsed).map(Arc::new),
+            payload: payload.map(to_json).transpose()?.or(parsed).map(Arc::new),
             prior,
             weight: weight.unwrap_or(1.0),
             retired,
@@ -55,15 +58,39 @@ impl TryFrom<VariantTable> for VariantDraft {
     }
 }
 
+/// JSON has no dates, so they become text.
+fn to_json(value: toml::Value) -> Result<Value> {
+    Ok(match value {
+        toml::Value::Datetime(time) => time.to_string().into(),
+        toml::Value::String(text) => text.into(),
+        toml::Value::Boolean(flag) => flag.into(),
+        toml::Value::Float(number) => number.into(),
+        toml::Value::Integer(number) if number as f64 as i128 == number.into() => number.into(),
+        toml::Value::Integer(number) => {
+            return Err(Error::invalid(
+                "payload",
+                format!("{number} has more digits than JSON keeps; put it in quotes"),
+            ));
+        }
+        toml::Value::Array(items) => items.into_iter().map(to_json).collect::<Result<_>>()?,
+        toml::Value::Table(fields) => Value::Object(
+            fields
+                .into_iter()
+                .map(|(name, value)| Ok((name, to_json(value)?)))
+                .collect::<Result<_>>()?,
+        ),
+    })
+}
+
 impl From<&VariantDraft> for VariantTable {
     fn from(VariantDraft { id, payload, prior, weight, retired }: &VariantDraft) -> Self {
-        let fits = payload.as_deref().is_none_or(|payload| toml::Value::try_from(payload).is_ok());
+        let in_toml = payload.as_deref().and_then(|payload| toml::Value::try_from(payload).ok());
         Self {
             id: id.clone(),
             weight: Some(*weight).filter(|&weight| weight != 1.0),
             retired: *retired,
-            payload_json: payload.as_deref().filter(|_| !fits).map(Value::to_string),
-            payload: payload.as_deref().filter(|_| fits).cloned(),
+            payload_json: payload.as_deref().filter(|_| in_toml.is_none()).map(Value::to_string),
+            payload: in_toml,
             prior: *prior,
         }
     }
@@ -131,11 +158,6 @@ fn digest(payload: Option<&Value>) -> u64 {
     u64::from_le_bytes(std::array::from_fn(|i| hash.as_bytes()[i]))
 }
 
-fn remember<T>(latest: &mut Vec<T>, item: T) {
-    latest.push(item);
-    latest.drain(..latest.len().saturating_sub(16));
-}
-
 fn depth(value: &Value) -> usize {
     match value {
         Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
@@ -154,9 +176,9 @@ pub struct Variant {
     pub added: Option<Timestamp>,
     pub retired: Option<Timestamp>,
     pub weight: f64,
-    /// The latest stretches for which it was retired, before it was restored.
+    /// The stretches for which it was retired, before it was restored. The oldest may be joined into one.
     pub absences: Vec<(Timestamp, Timestamp)>,
-    /// Digests of the latest payloads that it had before this one.
+    /// Digests of the latest payloads that it had before this one, since it was first shown.
     pub former_payloads: Vec<u64>,
 }
 
@@ -185,10 +207,19 @@ impl Variant {
     }
 
     /// It as `draft` describes it. One that is retired keeps its payload, so that it can be restored.
-    pub(super) fn revised(mut self, draft: VariantDraft, is_new: bool, now: Timestamp) -> Self {
+    pub(super) fn revised(
+        mut self,
+        draft: VariantDraft,
+        is_new: bool,
+        was_shown: bool,
+        now: Timestamp,
+    ) -> Self {
         match (self.retired, draft.retired) {
             (Some(since), false) => {
-                remember(&mut self.absences, (since, now));
+                self.absences.push((since, now));
+                if self.absences.len() > REMEMBERED {
+                    self.absences[0].0 = self.absences.remove(0).0;
+                }
                 self.retired = None;
             }
             (None, true) => self.retired = Some(now),
@@ -196,11 +227,12 @@ impl Variant {
         }
         if is_new || !draft.retired {
             let old = digest(self.payload.as_deref());
-            if !is_new
+            if was_shown
                 && old != digest(draft.payload.as_deref())
                 && !self.former_payloads.contains(&old)
             {
-                remember(&mut self.former_payloads, old);
+                self.former_payloads.push(old);
+                self.former_payloads.drain(..self.former_payloads.len().saturating_sub(REMEMBERED));
             }
             (self.payload, self.prior, self.weight) = (draft.payload, draft.prior, draft.weight);
         }

@@ -57,6 +57,7 @@ impl Variants {
         &self,
         drafts: Vec<VariantDraft>,
         control: Option<&Id>,
+        shown: &HashSet<VariantNo>,
         now: Timestamp,
     ) -> Self {
         let listed: HashSet<Id> = drafts.iter().map(|draft| draft.id.clone()).collect();
@@ -70,7 +71,8 @@ impl Variants {
             let variant =
                 known.unwrap_or_else(|| Variant::new(VariantNo(made), draft.id.clone(), added));
             made += u32::from(is_new);
-            list.push(variant.revised(draft, is_new, now));
+            let was_shown = shown.contains(&variant.number);
+            list.push(variant.revised(draft, is_new, was_shown, now));
         }
         if let Some(position) = list.iter().position(|variant| Some(&variant.id) == control) {
             list[..=position].rotate_right(1);

@@ -35,10 +35,10 @@ impl Forecast<'_> {
     /// In how many days the verdict says stop, and on which variant, if the true rates are `rates`.
     pub fn play(&self, rates: &[f64], rng: &mut SmallRng) -> Option<(f64, usize)> {
         let window = in_days(self.settings.conversion_window);
-        let next = |day: &f64| {
-            Some(day + (self.spacing * day).max(0.25)).filter(|&day| day <= HORIZON_DAYS)
-        };
-        let looks: Vec<f64> = std::iter::successors(Some(self.earliest), next).collect();
+        let next = |day: &f64| Some(day + (self.spacing * day).max(0.25));
+        let looks: Vec<f64> = std::iter::successors(Some(self.earliest), next)
+            .take_while(|&day| day <= HORIZON_DAYS)
+            .collect();
         // Each look also needs the counts of the visitors whose window has closed by then.
         let mut closings = looks.iter().map(|look| (look - window).max(0.0)).peekable();
         let (mut counts, mut today, mut closed) = (self.evidence.clone(), 0.0, VecDeque::new());

@@ -10,14 +10,13 @@ use crate::stats::Beta;
 pub struct HoldoutReport {
     pub held_out: Tally,
     pub others: Tally,
-    /// Of the others over the holdout.
-    pub lift: f64,
-    pub lift_interval: (f64, f64),
+    /// Of the others over the holdout, with its interval. `None` until both have visitors and one has converted.
+    pub lift: Option<(f64, (f64, f64))>,
 }
 
 impl HoldoutReport {
     /// The two groups are compared as the variants of an A/B test are. Nothing stops on this figure,
-    /// so it has no luck to take out, and gets flat priors.
+    /// so it has no luck to take out. Each gets a prior of its own at their joint rate, worth one conversion.
     pub(super) fn of(analysis: &Analysis<'_>) -> Option<Self> {
         let Settings { ref goal, conversion_window, .. } = analysis.experiment.settings;
         let timeline = analysis.holdout.clone()?;
@@ -27,9 +26,12 @@ impl HoldoutReport {
             conversion_window,
             ..Settings::default()
         };
+        let all = timeline.total();
+        let rate = (all.conversions as f64 + 0.5) / (all.exposures as f64 + 1.0);
+        let rarer = rate.min(1.0 - rate);
         let group = |id| {
             Some(VariantDraft {
-                prior: Some(Beta::FLAT),
+                prior: Beta::new(rate / rarer, (1.0 - rate) / rarer),
                 ..VariantDraft::named(Id::parse("id", id).ok()?)
             })
         };
@@ -43,6 +45,11 @@ impl HoldoutReport {
         let rows = VariantReport::all(&Analysis::plain(&groups, timeline, analysis.now));
         let [held_out, others] =
             [0, 1].map(|k| Tally::of(rows[k].conversion_count, rows[k].exposure_count));
-        Some(Self { held_out, others, lift: rows[1].lift, lift_interval: rows[1].lift_interval })
+        let is_known = held_out.exposures.min(others.exposures).min(all.conversions) > 0;
+        Some(Self {
+            held_out,
+            others,
+            lift: is_known.then_some((rows[1].lift, rows[1].lift_interval)),
+        })
     }
 }

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::sets::{self, Members};
 use crate::base::VariantNo;
 use crate::counts::{Period, Timeline};
-use crate::experiment::{CandidateSet, Experiment, Mode, Split};
+use crate::experiment::{CandidateSet, Experiment, Mode, SPLITS_KEPT, Split};
 use crate::stats::chi_square_tail;
 
 /// A split less likely than this is taken for a fault.
@@ -71,6 +71,9 @@ fn intended(experiment: &Experiment, sets: &Members, period: &Period) -> Option<
         drawn.find(|weights| CandidateSet::weighted(weights) == period.candidates)
     {
         return Some(weights);
+    }
+    if splits.len() == SPLITS_KEPT && period.start < first.since {
+        return None;
     }
     // The splits that were in force at some time of the period.
     let from = splits.partition_point(|split| split.since <= period.start);

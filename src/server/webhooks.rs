@@ -88,12 +88,15 @@ impl Webhooks {
     }
 
     async fn deliver(self, engine: Arc<Engine>, outbox: Outbox, url: Uri) {
-        let (mut failures, mut refusals) = (0, 0);
+        let (mut current, mut failures, mut refusals) = (None, 0, 0);
         loop {
             let Ok(Some((number, notice))) = outbox.next().await else {
                 tokio::time::sleep(LOOK_EVERY).await;
                 continue;
             };
+            if current.replace(number) != Some(number) {
+                (failures, refusals) = (0, 0);
+            }
             let answer = self.send(&url, notice, engine.now().0 / 1_000).await;
             let is_refusal = |status: &StatusCode| {
                 status.is_client_error() && !matches!(status.as_u16(), 408 | 429)
@@ -110,9 +113,8 @@ impl Webhooks {
                     url.host().unwrap_or_default()
                 );
             }
-            if (is_delivered || refusals >= MOST_REFUSALS) && outbox.finish(number).await.is_ok() {
-                (failures, refusals) = (0, 0);
-            } else {
+            let is_done = is_delivered || refusals >= MOST_REFUSALS;
+            if !is_done || outbox.finish(number).await.is_err() {
                 tokio::time::sleep(LONGEST_PAUSE.min(Duration::from_secs(1 << failures.min(10))))
                     .await;
                 failures += 1;

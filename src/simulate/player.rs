@@ -29,9 +29,11 @@ pub(super) fn play(scenario: &ScenarioFile, seed: u64) -> Result<Policies<Run>> 
     banditd.lift_coverage = lift_coverage(&world, &report.variants, scenario.day_of(visitors));
     banditd.uneven_split =
         (scenario.experiment.mode == Mode::AbTest).then_some(report.verdict.uneven_split);
-    banditd.holdout_coverage =
-        report.holdout.zip(scenario.experiment.holdout.as_ref()).map(|(reported, holdout)| {
-            let (low, high) = reported.lift_interval;
+    banditd.holdout_coverage = report
+        .holdout
+        .and_then(|holdout| holdout.lift)
+        .zip(scenario.experiment.holdout.as_ref())
+        .map(|((_, (low, high)), holdout)| {
             f64::from(
                 (low..=high).contains(&(banditd.gain.0 / banditd.gain.1 / (1.0 - holdout.share))),
             )

@@ -166,7 +166,7 @@ impl Policy for Banditd<'_> {
                     context,
                     &visit,
                     &candidates,
-                    Visitor::default(),
+                    &Visitor::default(),
                     Shard::CATALOG,
                     rng,
                     |candidates, rng| beliefs.draw(candidates, &visit.segment, rng),

@@ -7,6 +7,7 @@ use crate::harness::*;
 on_both_stores!(
     weights_change_during_a_sale_without_bias_or_alarm,
     a_holdout_keeps_the_control_and_is_measured_after_the_conclusion_too,
+    a_visitor_counts_and_converts_once_on_either_side_of_a_holdout,
     no_visitor_is_in_two_experiments_of_a_layer_even_after_a_link,
 );
 
@@ -128,6 +129,71 @@ fn a_holdout_keeps_the_control_and_is_measured_after_the_conclusion_too(mut site
         figure("liftLow") > 0.2 && figure("liftHigh") > 1.0 && (0.7..1.3).contains(&figure("lift")),
         "{holdout}"
     );
+}
+
+fn a_visitor_counts_and_converts_once_on_either_side_of_a_holdout(site: Site) {
+    for mode in ["MODE_BANDIT", "MODE_AB_TEST"] {
+        site.create("e", &["a", "b", "c"], json!({ "mode": mode, "holdout": { "share": 0.5 } }));
+        site.crowd("early", 200, json!({}));
+        assert_eq!(site.report()["holdout"].get("lift"), None);
+        // Each change is followed by a visit from everyone, and by an order from a few more of them.
+        let changes = [
+            "retire-variant e b",
+            "conclude e c",
+            "reopen e",
+            "restore-variant e b",
+            "retire-variant e c",
+            "conclude e b",
+        ];
+        for (step, change) in (1..).zip(changes) {
+            site.cli(change).ok();
+            let crowds: &[&str] = if step == 1 { &["early"] } else { &["early", "late"] };
+            for crowd in crowds {
+                convert_every(&site, 1, &site.crowd(crowd, 200, json!({}))[..20 * step], |_| true);
+                site.reward(json!({ "experimentId": "e", "unitId": format!("{crowd}0") }));
+            }
+            let holdout = &site.report()["holdout"];
+            let both = |own: &str, others: &str| {
+                (number(&holdout[own]) + number(&holdout[others])) as usize
+            };
+            let counted = (
+                both("conversionCount", "otherConversionCount"),
+                both("exposureCount", "otherExposureCount"),
+            );
+            assert_eq!(
+                counted,
+                (20 * step * crowds.len(), 200 * crowds.len()),
+                "{mode}, after {change}"
+            );
+        }
+        site.on_e("DeleteExperiment", json!({}));
+    }
+}
+
+#[test]
+fn a_long_history_of_weights_and_absences_raises_no_alarm() {
+    let site = Site::new();
+    site.create("e", &[], weighted(99, 1));
+    site.crowd("weighted", 1_000, json!({}));
+    site.clock.advance(2 * HOUR);
+    for weight in (1..70).rev() {
+        site.clock.advance(HOUR);
+        site.ok("UpdateExperiment", json!({ "experiment": weighted(weight, 1) }));
+    }
+    assert_eq!(site.report()["verdict"]["unevenSplit"], false);
+
+    let site = Site::new();
+    site.create("e", &["a", "b", "c"], json!({ "mode": "MODE_AB_TEST" }));
+    for round in 0..20 {
+        site.on_e("RetireVariant", json!({ "variantId": "c" }));
+        site.clock.advance(HOUR);
+        // Imported, so that the split is exact.
+        let time = site.time(3_600 * (2 * round + 1));
+        site.import(&[("a", 10, 500), ("b", 10, 500)], json!({ "time": time }));
+        site.clock.advance(HOUR);
+        site.on_e("RestoreVariant", json!({ "variantId": "c" }));
+    }
+    assert_eq!(site.report()["verdict"]["unevenSplit"], false);
 }
 
 #[test]

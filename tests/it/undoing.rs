@@ -168,3 +168,34 @@ fn files_are_applied_all_or_not_at_all(site: Site) {
     apply("admin", "").ok();
     assert_eq!(site.ok("GetExperiment", json!({ "experimentId": "one" }))["mode"], "MODE_AB_TEST");
 }
+
+#[test]
+fn a_file_is_refused_where_it_would_do_more_or_less_than_it_says() {
+    let site = Site::new();
+    let apply = |settings: &str, variants: &str| {
+        let text = format!(
+            "variants = [{variants}]\n[experiment]\nid = 'e'\nmode = 'ab_test'\n{settings}"
+        );
+        site.cli(&format!("apply {}", site.file("e.toml", text)))
+    };
+    let with = |payload: &str| {
+        format!("{{ id = 'a', payload = {payload} }}, {{ id = 'b', payload = 'B' }}")
+    };
+    apply("", &with("9007199254740993")).fails(&["put it in quotes"]);
+    apply("", &with("'never shown'")).ok();
+    apply("", &with("{ until = 2030-01-01 }")).ok();
+    let choice = site.on_e("Choose", json!({ "candidates": ["a"] }));
+    assert_eq!(choice["payload"], json!({ "until": "2030-01-01" }));
+    apply("", &with("'never shown'")).fails(&["--keep-evidence"]);
+    apply("", "{ id = 'b', payload = 'B' }").fails(&["is its control"]);
+
+    let a = "{ id = 'a', payload = { until = 2030-01-01 } }";
+    apply("", a).ok();
+    apply("", &format!("{a}, {{ id = 'b', payload = 'Z', retired = true }}"))
+        .fails(&["is retired"]);
+    site.cli("conclude e a").ok();
+    site.cli("reopen e").ok();
+    apply("end_time = 2020-01-01T00:00:00Z", a).fails(&["was reopened"]);
+    site.cli("keys create x --role editor --experiment-prefix=").fails(&["--experiment-prefix"]);
+    banditd("plan --rate 3% --visitors-per-day 9 --lift 10").fails(&["10% or 1000%"]);
+}

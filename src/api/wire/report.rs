@@ -104,17 +104,15 @@ impl From<Verdict> for proto::Verdict {
 }
 
 impl From<HoldoutReport> for proto::HoldoutReport {
-    fn from(
-        HoldoutReport { held_out, others, lift, lift_interval: (lift_low, lift_high) }: HoldoutReport,
-    ) -> Self {
+    fn from(HoldoutReport { held_out, others, lift }: HoldoutReport) -> Self {
         Self {
             exposure_count: signed(held_out.exposures),
             conversion_count: signed(held_out.conversions),
             other_exposure_count: signed(others.exposures),
             other_conversion_count: signed(others.conversions),
-            lift,
-            lift_low,
-            lift_high,
+            lift: lift.map(|(lift, _)| lift),
+            lift_low: lift.map(|(_, (low, _))| low),
+            lift_high: lift.map(|(_, (_, high))| high),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::definitions::{Author, commit, current};
-use super::layers::claim_slice;
+use super::layers::claim_slices;
 use super::review::{review, verdict};
 use crate::base::{Caller, Error, Id, Result, Span, Uid, limits, require};
 use crate::engine::{Engine, ExperimentState};
@@ -84,7 +84,7 @@ pub async fn create(
     let experiment = Experiment::new(draft, Uid(rand::random()), author.now)?;
     commit(engine, move |transaction| {
         author.create(transaction, &experiment)?;
-        claim_slice(transaction, &experiment, author.now)?;
+        claim_slices(transaction, &author.caller, [&experiment], author.now)?;
         if dry_run {
             transaction.roll_back();
         }
@@ -134,7 +134,7 @@ pub async fn change(
                 "experiment \"{id}\" is like that already, so this would change nothing"
             )));
         }
-        claim_slice(transaction, &experiment, now)?;
+        claim_slices(transaction, &author.caller, [&experiment], now)?;
         match change {
             Change::Revise { dry_run: true, .. } => transaction.roll_back(),
             _ => author.save(transaction, &before, &mut experiment, change.action())?,
@@ -189,9 +189,12 @@ pub async fn apply(
             });
         }
         // Last, so that experiments can trade slices.
-        results
-            .iter()
-            .try_for_each(|(_, experiment)| claim_slice(transaction, experiment, author.now))?;
+        claim_slices(
+            transaction,
+            &author.caller,
+            results.iter().map(|(_, after)| after),
+            author.now,
+        )?;
         if dry_run {
             transaction.roll_back();
         }

@@ -111,7 +111,7 @@ async fn choose_once(
                         context,
                         &visit,
                         &candidates,
-                        Visitor::default(),
+                        &Visitor::default(),
                         shard,
                         &mut rng,
                         |candidates, rng| beliefs.draw(candidates, &visit.segment, rng),

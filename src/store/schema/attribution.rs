@@ -116,6 +116,7 @@ impl Record for AttributionState {
             orders: self.orders.iter().map(|order| order.0).collect(),
             superseded_by: self.superseded_by.as_ref().map(write_decision),
             previous: self.previous.as_ref().map(write_decision),
+            among_others: self.among_others.as_ref().map(write_decision),
         }
     }
 
@@ -129,6 +130,7 @@ impl Record for AttributionState {
             orders: stored.orders.into_iter().map(OrderId).collect(),
             superseded_by: stored.superseded_by.map(read_decision).transpose()?,
             previous: stored.previous.map(read_decision).transpose()?,
+            among_others: stored.among_others.map(read_decision).transpose()?,
         })
     }
 }

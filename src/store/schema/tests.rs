@@ -85,10 +85,10 @@ proptest! {
     fn an_attribution_state_is_read_as_it_was_written(
         (expires, exposure) in (prop::option::of(time()), prop::option::of(exposure())),
         (value, orders) in (prop::option::of(prop_oneof![Just(0.0), 0.0..1e9]), prop::collection::vec(0..3u64, 0..3)),
-        [superseded_by, previous] in [prop::option::of(decision()), prop::option::of(decision())],
+        [superseded_by, previous, among_others] in [prop::option::of(decision()), prop::option::of(decision()), prop::option::of(decision())],
     ) {
         let orders = orders.into_iter().map(OrderId).collect();
-        let state = AttributionState { experiment: Uid(1), expires, exposure, value, excess: value.unwrap_or(0.0), orders, superseded_by, previous };
+        let state = AttributionState { experiment: Uid(1), expires, exposure, value, excess: value.unwrap_or(0.0), orders, superseded_by, previous, among_others };
         prop_assert_eq!(AttributionState::decode_fully(&state.encode()), Ok((state, false)));
     }
 
