@@ -49,15 +49,14 @@ fn open<T>(request: Request<T>) -> Result<(Caller, T), Status> {
     decisions::open(request).map(|(identity, request)| (identity.caller, request))
 }
 
-/// As many of `items` as fit on a page.
-fn fitting<T: Message>(items: impl Iterator<Item = T>) -> Vec<T> {
+/// Says of each item in turn whether it still fits on a page. The first always does.
+fn page_room<T: Message>() -> impl FnMut(&T) -> bool {
     let mut bytes = 0;
-    let fits = |item: &T| {
+    move |item| {
         let is_first = bytes == 0;
         bytes += item.encoded_len();
         is_first || bytes <= PAGE_BYTES
-    };
-    items.take_while(fits).collect()
+    }
 }
 
 async fn change(
@@ -109,7 +108,7 @@ impl ExperimentService for Api {
                 .iter()
                 .take(size)
                 .map(|state| wire::show_experiment(&state.experiment(), now));
-            let experiments = fitting(shown);
+            let experiments: Vec<_> = shown.take_while(page_room()).collect();
             let last = experiments.last().filter(|_| experiments.len() < states.len());
             let next_page_token = token(last.map(|last| &last.id));
             Ok(proto::ListExperimentsResponse {
@@ -283,12 +282,11 @@ impl ExperimentService for Api {
         let experiment =
             admin::get(&self.engine, &caller, &request.experiment_id).await?.experiment();
         // They are read a few at a time, since each may be large.
-        let (mut revisions, mut bytes, mut next) = (Vec::<proto::Revision>::new(), 0, None);
+        let (mut revisions, mut fits, mut next) = (Vec::new(), page_room(), None);
         let mut stored = std::pin::pin!(admin::revisions(&self.engine, &experiment, newest));
         while let Some(revision) = stored.try_next().await? {
             let revision = proto::Revision::from(revision);
-            bytes += revision.encoded_len();
-            if revisions.len() == size || (bytes > PAGE_BYTES && !revisions.is_empty()) {
+            if revisions.len() == size || !fits(&revision) {
                 next = Some(revision.number as u64);
                 break;
             }

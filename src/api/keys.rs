@@ -66,9 +66,14 @@ impl Keys {
         Ok(Self { built_in: keys, named })
     }
 
+    fn built_in_role(&self, key: &[u8]) -> Option<Role> {
+        let found = self.built_in.iter().find(|(_, known)| constant_time_eq(known.as_bytes(), key));
+        found.map(|(role, _)| *role)
+    }
+
     pub fn caller(&self, key: &[u8]) -> Option<Caller> {
-        match self.built_in.iter().find(|(_, known)| constant_time_eq(known.as_bytes(), key)) {
-            Some((role, _)) => Some(Caller::of(*role)),
+        match self.built_in_role(key) {
+            Some(role) => Some(Caller::of(role)),
             None => self.named.load().get(&NamedKey::digest_of(key)).map(|key| key.caller.clone()),
         }
     }
@@ -88,11 +93,7 @@ impl Keys {
 
     /// The same for one key.
     pub fn with_secret(&self, key: &str) -> Option<(Caller, String)> {
-        let is_built_in = self
-            .built_in
-            .iter()
-            .any(|(_, known)| constant_time_eq(known.as_bytes(), key.as_bytes()));
-        let secret = if is_built_in {
+        let secret = if self.built_in_role(key.as_bytes()).is_some() {
             key.into()
         } else {
             URL_SAFE_NO_PAD.encode(NamedKey::digest_of(key.as_bytes()))

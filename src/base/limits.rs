@@ -37,3 +37,4 @@ pub const REVISIONS: u64 = 10_000;
 pub const LAYER_MEMBERS: usize = 1_000;
 /// This many of the most recently retired variants keep their payloads.
 pub const RETIRED_PAYLOADS: usize = 100;
+pub const WEIGHTS: std::ops::RangeInclusive<f64> = 1e-6..=1e6;

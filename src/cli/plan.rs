@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::output::{Output, table};
 use super::report::share;
-use crate::base::Span;
+use crate::base::{Span, limits};
 use crate::experiment::Settings;
 use crate::figures::chance;
 use crate::report::Plan;
@@ -62,7 +62,7 @@ impl PlanArgs {
         );
         weights.resize(count, 1.0);
         ensure!(
-            weights.iter().all(|weight| (1e-6..=1e6).contains(weight)),
+            weights.iter().all(|weight| limits::WEIGHTS.contains(weight)),
             "--weights must be positive numbers up to 1e6"
         );
         ensure!(rate > 0.0 && rate < 1.0, "--rate must be above 0 and below 1, such as 0.03 or 3%");

@@ -117,7 +117,7 @@ impl VariantDraft {
         if let Some(prior) = self.prior {
             check_prior(prior.alpha(), prior.beta())?;
         }
-        require((1e-6..=1e6).contains(&self.weight), "weight", || {
+        require(limits::WEIGHTS.contains(&self.weight), "weight", || {
             format!("must be a positive number from 1e-6 to 1e6, not {}", self.weight)
         })?;
         let Some(payload) = &self.payload else { return Ok(()) };
@@ -226,8 +226,8 @@ impl Variant {
             _ => {}
         }
         if is_new || !draft.retired {
-            let old = digest(self.payload.as_deref());
             if was_shown
+                && let old = digest(self.payload.as_deref())
                 && old != digest(draft.payload.as_deref())
                 && !self.former_payloads.contains(&old)
             {

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use rand::RngExt;
 use rand::rngs::SmallRng;
 
-use super::verdict::FEWEST_EVENTS;
+use super::verdict::{FEWEST_EVENTS, rule};
 use crate::base::Span;
 use crate::experiment::Settings;
 use crate::stats::prior::{self, Binomial};
@@ -66,18 +66,10 @@ impl Forecast<'_> {
     }
 
     fn ask<T>(&self, counts: &[Binomial], question: impl FnOnce(StoppingRule<'_>) -> T) -> T {
-        let Settings { threshold_of_caring: threshold, min_win_probability, ref goal, .. } =
-            *self.settings;
         let beliefs: Vec<Beta> =
             mixture::collapse(&prior::posterior(counts)).iter().map(|belief| belief.beta).collect();
-        let (direction, contest) = (goal.direction(), &Contest::of(&beliefs, goal.direction()));
-        question(StoppingRule {
-            beliefs: &beliefs,
-            contest,
-            direction,
-            threshold,
-            min_win_probability,
-        })
+        let contest = Contest::of(&beliefs, self.settings.goal.direction());
+        question(rule(self.settings, &beliefs, &contest))
     }
 }
 

@@ -46,7 +46,7 @@ impl Verdict {
 
     pub(crate) fn of(analysis: &Analysis<'_>) -> Self {
         let experiment = analysis.experiment;
-        let table = rule(analysis, analysis.live_scores(), analysis.contest());
+        let table = rule(&experiment.settings, analysis.live_scores(), analysis.contest());
         let uneven_split = sample_ratio::is_mismatched(experiment, &analysis.timeline);
         let (state, leader, advice) = match missing_data(analysis) {
             Some(missing) => (
@@ -100,13 +100,12 @@ fn id<'a>(analysis: &Analysis<'a>, index: usize) -> &'a Id {
     &variants[variants.live()[index]].id
 }
 
-fn rule<'a>(
-    analysis: &Analysis<'_>,
+pub(super) fn rule<'a>(
+    settings: &Settings,
     beliefs: &'a [Beta],
     contest: &'a Contest,
 ) -> StoppingRule<'a> {
-    let Settings { threshold_of_caring: threshold, min_win_probability, ref goal, .. } =
-        analysis.experiment.settings;
+    let Settings { threshold_of_caring: threshold, min_win_probability, ref goal, .. } = *settings;
     StoppingRule { beliefs, contest, direction: goal.direction(), threshold, min_win_probability }
 }
 
@@ -167,7 +166,7 @@ fn decide(
     }
     let closed = analysis.closed_scores();
     let is_confirmed =
-        rule(analysis, closed, &Contest::of(closed, table.direction)).accepts(choice);
+        rule(settings, closed, &Contest::of(closed, table.direction)).accepts(choice);
     is_confirmed.then_some(choice).ok_or_else(|| {
         let window = settings.conversion_window;
         leads_but(format!(

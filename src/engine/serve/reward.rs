@@ -78,7 +78,10 @@ pub async fn reward(
     caller: &Caller,
     requests: Vec<RewardRequest>,
 ) -> Vec<Result<Vec<ExperimentCredit>>> {
-    let failures = Box::pin(expose_pending(engine, caller, &requests)).await;
+    let failures = match requests.iter().any(|request| !request.pending_exposures.is_empty()) {
+        true => Box::pin(expose_pending(engine, caller, &requests)).await,
+        false => Vec::new(),
+    };
     let mut results =
         with_catching_up(engine, requests, |requests| reward_once(engine, caller, requests)).await;
     failures.into_iter().for_each(|(index, failure)| results[index] = Err(failure));

@@ -199,9 +199,12 @@ impl Sender {
         Ok(Answer { results, is_safe, is_full: if_full == IfFull::Shrink })
     }
 
+    fn longest_wait(&self) -> Duration {
+        if self.is_synced { LONGEST_WAIT } else { BRIEF_WAIT }
+    }
+
     fn wait_for(&self, replicas: i64) -> Cmd {
-        let longest = if self.is_synced { LONGEST_WAIT } else { BRIEF_WAIT };
-        cmd("WAIT").arg(replicas).arg(longest.as_millis() as u64).clone()
+        cmd("WAIT").arg(replicas).arg(self.longest_wait().as_millis() as u64).clone()
     }
 
     /// Sentinel can promote one replica while another still confirms the old primary's writes. So
@@ -215,8 +218,9 @@ impl Sender {
         if copies == 0 || copies >= all {
             return Ok(copies > 0);
         }
-        let patience = if self.is_synced { LONGEST_WAIT } else { BRIEF_WAIT };
-        if tokio::time::timeout(patience, self.topology.ask_sentinels()).await == Ok(true) {
+        if tokio::time::timeout(self.longest_wait(), self.topology.ask_sentinels()).await
+            == Ok(true)
+        {
             return Ok(true);
         }
         Ok(self.wait_for(all).query_async::<i64>(connection).await.map_err(unreachable)? >= all)
