@@ -37,3 +37,10 @@ groups:
           severity: critical
         annotations:
           summary: '{{ or $labels.instance "Every node" }} is down, or has not been able to start.'
+
+      - alert: BanditdGuardrailBreached
+        expr: max by (experiment, variant, metric) (banditd_guardrail_breached) == 1 and on (experiment) banditd_running == 1
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.experiment }} has stopped {{ $labels.variant }}, which harms {{ $labels.metric }}."

@@ -27,4 +27,4 @@ mod testing;
 
 pub use api::proto;
 pub use base::{Error, Id};
-pub use report::{Comparison, Counts, VariantReport, Verdict, VerdictState, compare};
+pub use report::{Breach, Comparison, Counts, VariantReport, Verdict, VerdictState, compare};

@@ -15,6 +15,7 @@ mod accounts;
 mod baseline;
 mod bids;
 mod figure;
+mod guardrails;
 mod load;
 mod maths;
 mod peers;
@@ -31,7 +32,7 @@ mod valkey;
 mod verdicts;
 mod wire;
 
-const PARTS: [(&str, fn()); 23] = [
+const PARTS: &[(&str, fn())] = &[
     ("speed", speed::throughput),
     ("baseline", baseline::compare),
     ("latency", speed::latency),
@@ -51,6 +52,8 @@ const PARTS: [(&str, fn()); 23] = [
     ("winners", verdicts::false_winners),
     ("shipping", verdicts::shipping),
     ("stopping", verdicts::stopping),
+    ("guardrails", guardrails::judgement),
+    ("metrics", guardrails::cost),
     ("sale", regret::live_sale),
     ("headlines", regret::headlines),
     ("bids", bids::scaling),
@@ -69,7 +72,7 @@ fn main() {
         assert!(
             PARTS.iter().any(|part| part.0 == name),
             "the parts are {:?}",
-            PARTS.map(|part| part.0)
+            PARTS.iter().map(|part| part.0).collect::<Vec<_>>()
         );
     }
     for (name, part) in

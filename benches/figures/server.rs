@@ -29,6 +29,14 @@ impl Banditd {
         Self::of(std::env::var("BANDITD").unwrap_or(env!("CARGO_BIN_EXE_banditd").into()), flags)
     }
 
+    /// With these settings for `e`.
+    pub fn with(mut settings: Value) -> Self {
+        let server = Self::start(&[]);
+        settings["id"] = json!("e");
+        server.call("ExperimentService/UpdateExperiment", json!({ "experiment": settings }));
+        server
+    }
+
     pub fn of(binary: String, flags: &[&str]) -> Self {
         let server =
             Self::open(binary, tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap(), flags);
@@ -76,9 +84,15 @@ impl Banditd {
         mebibytes(self.pid(), field).unwrap()
     }
 
-    /// Returns once it has used next to no CPU for two seconds.
+    /// Returns once it has used next to no CPU for a second.
     pub fn settle(&self) {
-        while self.idle_cpu(2) > 0.03 {}
+        while self.idle_cpu(1) > 0.03 {}
+    }
+
+    /// Servers share a core, so each finishes its background work before the next is measured.
+    pub fn settled(&self, measured: Measured) -> Measured {
+        self.settle();
+        measured
     }
 
     /// The share of a core that it uses over some seconds.
@@ -155,12 +169,15 @@ impl Banditd {
         let request = |decision_id| {
             proto::RewardRequest { decision_id, ..Default::default() }.encode_to_vec()
         };
+        self.send_rewards(decision_ids.into_iter().map(request).collect())
+    }
+
+    pub fn send_rewards(&self, requests: Vec<Vec<u8>>) -> Measured {
         let is_recorded = |answer: &[u8]| {
             proto::RewardResponse::decode(answer).unwrap().credits[0].outcome()
                 == proto::Outcome::Recorded
         };
-        self.load("DecisionService/Reward")
-            .run(decision_ids.into_iter().map(request), |answer| is_recorded(answer).into())
+        self.load("DecisionService/Reward").run(requests, |answer| is_recorded(answer).into())
     }
 }
 

@@ -277,6 +277,8 @@ export function createClient(options) {
       return send("Reward", unitId, { event, rewardId, ...rest, ...(rest.decisionId ? {} : { unitId, ...skip }) });
     },
 
+    refund: (rewardId, options) => send("Refund", "", clean({ rewardId, ...options })),
+
     async linkUnits(unitId, aliasId) {
       await send("LinkUnits", "", clean({ unitId, aliasId: aliasId ?? unit }));
     },

@@ -56,7 +56,19 @@ export interface TrackOptions {
   decisionId?: string;
 }
 
+/** A refund is addressed as its order was. */
+export interface RefundOptions extends Pick<TrackOptions, "unitId" | "decisionId" | "experimentId"> {
+  /** The order's event. */
+  event?: string;
+  /** How much to take off. Default: all that is left. */
+  value?: number;
+  /** This refund's id, so that it counts once. A `value` needs it. */
+  refundId?: Id;
+}
+
 export interface Credit {
+  /** Empty for the goal. */
+  metricId: string;
   experimentId: string;
   variantId: string;
   outcome: string;
@@ -71,6 +83,8 @@ export interface Client {
   expose(decisionId: string, unitId?: Id): Promise<void>;
   /** Reports a conversion. It is retried for a day, and survives leaving the page. After about 6 seconds of failures it resolves to `[]`. */
   track(event: string, options?: TrackOptions | null): Promise<Credit[]>;
+  /** Lowers an order, or takes it back. It needs the server key, and is retried as `track` is. */
+  refund(rewardId: Id, options: RefundOptions): Promise<Credit[]>;
   /** Makes two ids one visitor, as at login. It needs the server key. `aliasId` defaults to this client's visitor. */
   linkUnits(unitId: Id, aliasId?: Id): Promise<void>;
   /** Tries at once to send all that is undelivered, as before a process exits. */

@@ -13,6 +13,7 @@ const METHODS: &[(&str, &[Role])] = &[
     ("banditd.v1.DecisionService.Expose", &[Server, Browser, Admin]),
     ("banditd.v1.DecisionService.Reward", &[Server, Browser, Admin]),
     ("banditd.v1.DecisionService.BatchReward", &[Server, Browser, Admin]),
+    ("banditd.v1.DecisionService.Refund", &[Server, Admin]),
     ("banditd.v1.DecisionService.LinkUnits", &[Server, Admin]),
     ("banditd.v1.ExperimentService.GetExperiment", &[Viewer, Editor, Admin]),
     ("banditd.v1.ExperimentService.ListExperiments", &[Viewer, Editor, Admin]),

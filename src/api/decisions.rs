@@ -136,6 +136,14 @@ impl DecisionService for Api {
         Ok(Response::new(proto::BatchRewardResponse { results }))
     }
 
+    async fn refund(&self, request: Request<proto::RefundRequest>) -> Reply<proto::RefundResponse> {
+        let (identity, request) = open(request)?;
+        let credits = serve::refund(&self.engine, &identity.caller, request.try_into()?).await?;
+        Ok(Response::new(proto::RefundResponse {
+            credits: credits.iter().map(Into::into).collect(),
+        }))
+    }
+
     async fn link_units(
         &self,
         request: Request<proto::LinkUnitsRequest>,

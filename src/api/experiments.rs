@@ -300,9 +300,26 @@ impl ExperimentService for Api {
         let path = Segment::parse(&segment)?;
         let (state, now) =
             (admin::get(&self.engine, &caller, &experiment_id).await?, self.engine.now());
+        let experiment = state.experiment();
+        let unmatched =
+            serve::unmatched_events(&self.engine, &state).await?.into_iter().map(|unmatched| {
+                proto::UnmatchedEvent {
+                    nearest: serve::nearest(&unmatched.event, experiment.events())
+                        .unwrap_or_default()
+                        .into(),
+                    event: unmatched.event,
+                    time: Some(unmatched.time.into()),
+                }
+            });
+        let unmatched_events = unmatched.collect();
         let report = move || state.analyse(&path, now, Report::of);
         let report = self.engine.compute(report).await?;
-        Ok(Response::new(proto::Report { experiment_id, segment, ..report.into() }))
+        Ok(Response::new(proto::Report {
+            experiment_id,
+            segment,
+            unmatched_events,
+            ..report.into()
+        }))
     }
 
     async fn list_segments(

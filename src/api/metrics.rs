@@ -10,10 +10,10 @@ use tonic::Code;
 
 use super::status::in_connect;
 use crate::attribution::Outcome;
-use crate::base::{Result, Timestamp};
+use crate::base::{Id, Result, Timestamp, limits};
 use crate::engine::{Engine, ExperimentState};
 use crate::experiment::LifecycleState;
-use crate::report::VerdictState;
+use crate::report::{Breach, VerdictState};
 
 /// Experiments get series until they would take this much; `docs/operations.md` gives the order.
 const EXPERIMENT_BYTES: usize = 9_000_000;
@@ -23,7 +23,7 @@ const SERIES_BYTES: usize = 80;
 const BUCKETS: [f64; 13] =
     [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0];
 
-/// In the order of [`Outcome`].
+/// Those of a reward, in the order of [`Outcome`].
 const OUTCOMES: [&str; 6] =
     ["recorded", "capped", "duplicate", "late", "not_exposed", "other_event"];
 
@@ -76,7 +76,7 @@ impl Metrics {
     }
 
     pub(super) fn count_reward(&self, outcome: Outcome) {
-        self.rewards[outcome as usize].increment(1);
+        self.rewards.get(outcome as usize).inspect(|counter| counter.increment(1));
     }
 
     /// Sorts the histograms' samples into buckets, which would otherwise pile up between scrapes.
@@ -122,9 +122,17 @@ fn experiments(mut states: Vec<Arc<ExperimentState>>, now: Timestamp) -> Result<
         let series = SERIES_BYTES + experiment.id.as_str().len();
         let variants =
             experiment.variants.live().iter().map(|&k| experiment.variants[k].id.as_str().len());
+        let metrics = experiment.metrics.live().map(|(_, metric)| metric.id.as_str().len() + 20);
         bytes += 5 * series
             + experiment.winner().map_or(0, |winner| winner.id.as_str().len())
-            + variants.map(|id| 4 * (series + id)).sum::<usize>();
+            + variants
+                .map(|id| {
+                    4 * (series + id)
+                        + metrics.clone().map(|metric| 6 * (series + id + metric)).sum::<usize>()
+                })
+                .sum::<usize>()
+            + experiment.variants.iter().filter(|variant| variant.stopped_by.is_some()).count()
+                * (series + 2 * limits::ID_BYTES);
         bytes <= EXPERIMENT_BYTES
     };
     let shown: Vec<_> = states.iter().take_while(fits).collect();
@@ -148,6 +156,28 @@ fn experiments(mut states: Vec<Arc<ExperimentState>>, now: Timestamp) -> Result<
         describe_gauge!(
             "banditd_winner",
             "1, with the variant that a concluded experiment serves as a label."
+        );
+        describe_gauge!(
+            "banditd_metric_rate",
+            "The variant's rate in a metric, or its value for each exposure."
+        );
+        describe_gauge!(
+            "banditd_metric_lift",
+            "How far the variant exceeds the control in a metric."
+        );
+        describe_gauge!("banditd_metric_lift_low", "The low end of that lift's 95% interval.");
+        describe_gauge!("banditd_metric_lift_high", "The high end of that lift's 95% interval.");
+        describe_gauge!(
+            "banditd_metric_beat_control_probability",
+            "The probability that the variant beats the control in a metric."
+        );
+        describe_gauge!(
+            "banditd_guardrail_breach_probability",
+            "The probability that the variant does more harm than a guardrail allows."
+        );
+        describe_gauge!(
+            "banditd_guardrail_breached",
+            "1 for a variant that a guardrail has stopped."
         );
         shown.iter().try_for_each(|state| record(state, now))
     })?;
@@ -175,6 +205,30 @@ fn record(state: &ExperimentState, now: Timestamp) -> Result<()> {
         if let Some((win_probability, loss)) = variant.win_probability.zip(variant.expected_loss) {
             gauge!("banditd_win_probability", &labels).set(win_probability);
             gauge!("banditd_expected_loss", &labels).set(loss);
+        }
+    }
+    let labels = |metric: &Id, variant: &Id| {
+        [id.clone(), ("metric", metric.to_string()), ("variant", variant.to_string())]
+    };
+    for Breach { metric_id, variant_id } in &summary.verdict.breaches {
+        gauge!("banditd_guardrail_breached", &labels(metric_id, variant_id)).set(1.0);
+    }
+    for metric in &summary.metrics {
+        for variant in
+            metric.variants.iter().filter(|variant| !variant.retired && variant.exposure_count > 0)
+        {
+            let labels = labels(&metric.id, &variant.id);
+            gauge!("banditd_metric_rate", &labels)
+                .set(variant.value_per_exposure.unwrap_or(variant.rate));
+            if let Some(probability) = variant.beat_control_probability {
+                gauge!("banditd_metric_lift", &labels).set(variant.lift);
+                gauge!("banditd_metric_lift_low", &labels).set(variant.lift_interval.0);
+                gauge!("banditd_metric_lift_high", &labels).set(variant.lift_interval.1);
+                gauge!("banditd_metric_beat_control_probability", &labels).set(probability);
+            }
+            if let Some(probability) = variant.breach_probability {
+                gauge!("banditd_guardrail_breach_probability", &labels).set(probability);
+            }
         }
     }
     Ok(())

@@ -6,10 +6,10 @@ use rand::rngs::SmallRng;
 use super::expose::count_exposure;
 use super::impression::Increment;
 use super::linking::root_of;
-use super::visitor::{Experiments, Visitor};
+
 use super::{
     Assignment, AssignmentContext, AssignmentKey, AttributionState, AttributionStore, Decision,
-    ExposureState, Impression, OrderId, UnitHash,
+    Experiments, ExposureState, Impression, UnitHash, Visitor,
 };
 use crate::base::{Result, Shard, limits};
 use crate::counts::Count;
@@ -200,7 +200,8 @@ fn hand_over(
 ) -> Result<()> {
     let mut old_state = store.state(experiment.uid, &old.impression)?;
     let mut state = AttributionState::new(experiment.uid, &new.impression);
-    state.inherit(old_state.orders.iter().copied().filter(|&order| order != OrderId::NONE));
+    state.note_orders(old_state.orders.iter().copied().filter(|order| !order.is_anonymous()));
+    state.inherit_refunds(&old_state, old.decision(), now);
     if state.exposure.is_none() {
         let shown = old_state.exposure.map(|_| old.decision());
         state.previous = shown.or_else(|| old_state.previous.clone());
@@ -209,7 +210,7 @@ fn hand_over(
         state.among_others = Some(Decision { impression: among_others, ..old.decision() });
         state.expires = experiment.settings.effective_ttl().map(|ttl| now + ttl);
     }
-    if !state.orders.is_empty() || state.previous.is_some() || state.among_others.is_some() {
+    if state != AttributionState::new(experiment.uid, &new.impression) {
         store.put_state(&new.impression, &state)?;
     }
     // In an A/B test, exposing the old impression now would count the unit twice.

@@ -1,12 +1,11 @@
 //! A conversion that a caller reports, and what can come of it.
 
-use crate::base::{Span, Timestamp};
-use crate::experiment::Goal;
+use crate::base::{MetricNo, Span, Timestamp};
 
 /// How far a caller's clock may be behind ours before its event seems to precede the exposure.
 const CLOCK_SKEW: Span = Span::seconds(5);
 
-/// What came of an exposure or a reward. `decision_service.proto` explains each.
+/// What came of an exposure, a reward or a refund. `decision_service.proto` explains each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Recorded,
@@ -15,15 +14,33 @@ pub enum Outcome {
     Late,
     NotExposed,
     OtherEvent,
+    AwaitingOrder,
 }
 
-/// A digest of a `reward_id`. Stored records hold it, so it must never be computed differently.
+impl Outcome {
+    /// Whether the impression knows the order of a reward with this outcome.
+    pub(super) fn has_order(self) -> bool {
+        matches!(self, Self::Recorded | Self::Capped | Self::Duplicate)
+    }
+}
+
+/// A digest of a `reward_id` or a `refund_id`. Stored records hold it, so it must never be computed differently.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct OrderId(pub u64);
 
 impl OrderId {
     /// Stands for a reward without an id.
     pub const NONE: Self = Self(0);
+
+    /// An order counts once in each metric, so it is known there by a digest of its own.
+    pub(super) fn in_metric(self, metric: MetricNo) -> Self {
+        Self(self.0 ^ u64::from(metric.0))
+    }
+
+    /// Whether it is [`Self::NONE`] in some metric.
+    pub(super) fn is_anonymous(self) -> bool {
+        self.0 < u64::from(u64::BITS)
+    }
 
     pub fn of(reward_id: &str) -> Self {
         if reward_id.is_empty() {
@@ -45,13 +62,8 @@ pub struct Conversion {
 }
 
 impl Conversion {
-    /// A goal or a conversion without an event name matches any.
-    pub fn matches(&self, goal: &Goal) -> bool {
-        goal.event.is_empty() || self.event.is_empty() || goal.event == self.event
-    }
-
-    pub fn lacks_value_for(&self, goal: &Goal) -> bool {
-        self.value.is_none() && goal.max_value.is_some()
+    pub(super) fn time_by(&self, now: Timestamp) -> Timestamp {
+        self.time.map_or(now, |time| time.min(now))
     }
 
     pub(super) fn precedes(&self, time: Timestamp) -> bool {

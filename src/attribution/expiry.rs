@@ -55,7 +55,12 @@ impl Expiry {
             let is_past = state.expires.is_some_and(|expires| expires < self.now);
             (is_past || self.is_over(experiment))
                 && state.exposure.is_none_or(|exposure| exposure.is_settled(self.now))
+                && !self.is_refundable(state)
         })
+    }
+
+    fn is_refundable(&self, state: &AttributionState) -> bool {
+        state.refundable_until().is_some_and(|until| self.now <= until)
     }
 
     fn has_assignment_expired(&self, assignment: &Assignment, exposure: Option<Exposure>) -> bool {
@@ -80,11 +85,9 @@ impl Expiry {
         key: AssignmentKey,
     ) -> Result<bool> {
         let Some(assignment) = store.assignment(key)? else { return Ok(false) };
-        let exposure = match assignment.impression.immediate_exposure() {
-            None => store.state(assignment.experiment, &assignment.impression)?.exposure,
-            immediate => immediate,
-        };
-        let has_expired = self.has_assignment_expired(&assignment, exposure);
+        let state = store.state(assignment.experiment, &assignment.impression)?;
+        let has_expired = self.has_assignment_expired(&assignment, state.exposure)
+            && (!self.is_refundable(&state) || self.is_deleted(assignment.experiment));
         if has_expired {
             store.delete_assignment(key);
         }

@@ -1,6 +1,6 @@
 //! A choice that was made, and when its variant was shown.
 
-use crate::base::{Segment, Shard, Span, Timestamp, Uid, VariantNo};
+use crate::base::{MetricNo, MetricSet, Segment, Shard, Span, Timestamp, Uid, VariantNo};
 use crate::counts::{Count, DelayBucket, Excess, Tally};
 use crate::experiment::{CandidateSet, Group};
 
@@ -45,11 +45,15 @@ pub struct Exposure {
     pub period: Timestamp,
     /// The end of the conversion window as it was set at the time.
     pub closes: Timestamp,
+    /// The metrics that were live at the time. Its visitor counts in no others.
+    pub metrics: MetricSet,
 }
 
-/// What one exposure or one order adds to the counts.
+/// What one exposure, order or refund adds to the counts.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Increment {
+    pub metric: MetricNo,
+    pub withdrawn: u64,
     pub tally: Tally,
     pub delay: Option<DelayBucket>,
     pub excess: Excess,
@@ -59,9 +63,17 @@ impl Increment {
     pub(super) fn exposure() -> Self {
         Self { tally: Tally::EXPOSURE, ..Self::default() }
     }
+
+    pub(super) fn is_nothing(&self) -> bool {
+        (self.tally, self.excess, self.withdrawn) == Default::default()
+    }
 }
 
 impl Exposure {
+    pub(super) fn is_measured_in(self, metric: MetricNo) -> bool {
+        metric == MetricNo::GOAL || self.metrics.contains(metric)
+    }
+
     /// Whether it is too late for any reward, even a backdated one.
     pub(super) fn is_settled(self, now: Timestamp) -> bool {
         self.closes + GRACE < now
@@ -97,8 +109,16 @@ impl Impression {
         Shard::of(self.nonce)
     }
 
+    /// It as its orders are counted. Those of a visitor under a holdout count among the others by another impression.
+    pub(super) fn converting(&self) -> Self {
+        Self {
+            group: if self.group.counts_for_variant() { Group::NoHoldout } else { self.group },
+            ..self.clone()
+        }
+    }
+
     pub fn count(&self, variant: VariantNo, exposure: Exposure, increment: Increment) -> Count {
-        let (Exposure { period, time, .. }, Increment { tally, delay, excess }) =
+        let (Exposure { period, time, .. }, Increment { metric, withdrawn, tally, delay, excess }) =
             (exposure, increment);
         let (segment, candidates) = (self.segment.clone(), self.candidates);
         Count {
@@ -111,6 +131,9 @@ impl Impression {
             delay,
             excess,
             group: self.group,
+            metric,
+            shared_with: exposure.metrics,
+            withdrawn,
         }
     }
 }

@@ -2,8 +2,10 @@
 
 use std::cmp::Reverse;
 
-use super::{Assignment, AssignmentKey, AttributionStore, Link, UnitHash};
-use crate::base::{Error, Result, Timestamp, limits};
+use super::refund::apply_early_refunds;
+use super::{Assignment, AssignmentKey, AttributionStore, Experiments, Link, UnitHash};
+use crate::base::{Error, Result, Segment, Timestamp, limits};
+use crate::experiment::Experiment;
 
 /// The root of `unit`, and the root's aliases.
 pub(super) fn root_of(
@@ -28,8 +30,27 @@ pub fn assignments_of(
     Ok(store.assignments(root)?.into_iter().map(|(_, assignment)| assignment).collect())
 }
 
+/// Those in one experiment. With `sticky_per_segment` there can be several.
+pub fn assignments_in(
+    store: &mut impl AttributionStore,
+    experiment: &Experiment,
+    unit: UnitHash,
+) -> Result<Vec<Assignment>> {
+    if experiment.settings.sticky_per_segment {
+        let all = assignments_of(store, unit)?.into_iter();
+        return Ok(all.filter(|assignment| assignment.experiment == experiment.uid).collect());
+    }
+    let key = AssignmentKey::new(root_of(store, unit)?.0, experiment, &Segment::default());
+    Ok(store.assignment(key)?.into_iter().collect())
+}
+
 /// Makes two units one visitor.
-pub fn link(store: &mut impl AttributionStore, units: [UnitHash; 2], now: Timestamp) -> Result<()> {
+pub fn link(
+    store: &mut impl AttributionStore,
+    units: [UnitHash; 2],
+    experiments: Experiments<'_>,
+    now: Timestamp,
+) -> Result<()> {
     let mut roots = [root_of(store, units[0])?, root_of(store, units[1])?];
     roots.sort();
     let [(root, mut aliases), (other, others_aliases)] = roots;
@@ -51,7 +72,11 @@ pub fn link(store: &mut impl AttributionStore, units: [UnitHash; 2], now: Timest
         let to = AssignmentKey { unit: root, ..*from };
         let is_kept = match store.assignment(to)? {
             Some(rival) if rival != *assignment => {
-                merge(store, [&rival, assignment])? == assignment
+                let kept = merge(store, [&rival, assignment], now)?;
+                if let Some(experiment) = experiments(kept.experiment) {
+                    apply_early_refunds(store, &experiment, &kept.decision(), now)?;
+                }
+                kept == assignment
             }
             _ => true,
         };
@@ -72,6 +97,7 @@ pub fn link(store: &mut impl AttributionStore, units: [UnitHash; 2], now: Timest
 fn merge<'a>(
     store: &mut impl AttributionStore,
     [a, b]: [&'a Assignment; 2],
+    now: Timestamp,
 ) -> Result<&'a Assignment> {
     let mut both = [
         (a, store.state(a.experiment, &a.impression)?),
@@ -83,7 +109,9 @@ fn merge<'a>(
         (state.superseded_by.is_some(), time, Reverse(impression.issued()), impression.nonce)
     });
     let [(kept, mut kept_state), (dropped, mut dropped_state)] = both;
-    kept_state.inherit(dropped_state.orders.iter().copied());
+    kept_state.note_orders(dropped_state.orders.iter().copied());
+    kept_state.inherit_refunds(&dropped_state, dropped.decision(), now);
+    dropped_state.early_refunds.clear();
     kept_state.previous = kept_state.previous.or(dropped_state.previous.take());
     dropped_state.superseded_by = Some(kept.decision());
     store.put_state(&kept.impression, &kept_state)?;

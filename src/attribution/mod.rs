@@ -1,8 +1,8 @@
 //! Counting each exposure and each conversion once. Every rule for that is in this folder.
 //!
 //! A counted choice is an [`Impression`]. The caller holds it, signed, as a decision id, and a
-//! unit's [`Assignment`] holds it too. Whatever happens to it later, a deferred exposure or a
-//! reward, is recorded in its [`AttributionState`], and that record is what makes a retry harmless.
+//! unit's [`Assignment`] holds it too. Whatever happens to it later, a deferred exposure, a
+//! reward or a refund, is recorded in its [`AttributionState`], and that record is what makes a retry harmless.
 //!
 //! Each rule is a function that reads and writes through one [`AttributionStore`] transaction.
 
@@ -10,11 +10,15 @@ mod assign;
 mod assignment;
 mod context;
 mod conversion;
+mod credit;
 mod expiry;
 mod expose;
 mod import;
 mod impression;
 mod linking;
+mod purchase;
+mod record;
+mod refund;
 mod reward;
 mod state;
 mod store;
@@ -25,14 +29,17 @@ mod visitor;
 
 pub use assign::{Draw, assign};
 pub use assignment::{Assignment, AssignmentKey};
-pub use context::AssignmentContext;
+pub use context::{AssignmentContext, Experiments};
 pub use conversion::{Conversion, OrderId, Outcome};
+pub use credit::Credit;
 pub use expiry::{Expiry, Owner};
 pub use expose::expose;
 pub use import::import;
 pub use impression::{Decision, Exposure, ExposureState, Impression};
-pub use linking::{assignments_of, forget, link};
-pub use reward::{Credit, credit_assignments, credit_decision, credit_unit};
+pub use linking::{assignments_in, assignments_of, forget, link};
+pub use purchase::{OrderHolder, Purchase, Refund, Total};
+pub use refund::refund;
+pub use reward::{credit_assignments, credit_decision};
 pub use state::AttributionState;
 pub use store::AttributionStore;
 pub use unit::{Link, UnitHash};

@@ -1,16 +1,11 @@
 //! Whether a visitor is enrolled in an experiment, and whether they are held out of it.
 
-use std::sync::Arc;
-
 use rand::RngExt;
 use rand::rngs::SmallRng;
 
-use super::{Assignment, AssignmentContext, AttributionStore, Impression, UnitHash};
-use crate::base::{Result, Uid};
+use super::{Assignment, AssignmentContext, AttributionStore, Experiments, Impression, UnitHash};
+use crate::base::Result;
 use crate::experiment::{Experiment, Group};
-
-/// Finds the other experiments that a unit is in.
-pub type Experiments<'a> = &'a dyn Fn(Uid) -> Option<Arc<Experiment>>;
 
 /// The default is one without a unit id, who is placed at random.
 #[derive(Default)]

@@ -58,7 +58,7 @@ pub fn check_length(field: &str, text: &str, limit: usize) -> Result<()> {
 }
 
 /// Tells an experiment from an earlier one of the same id.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Uid(pub u64);
 
 impl fmt::Display for Uid {

@@ -38,3 +38,10 @@ pub const LAYER_MEMBERS: usize = 1_000;
 /// This many of the most recently retired variants keep their payloads.
 pub const RETIRED_PAYLOADS: usize = 100;
 pub const WEIGHTS: std::ops::RangeInclusive<f64> = 1e-6..=1e6;
+pub const METRICS: usize = 20;
+/// Live and removed ones. With the goal they fill a `MetricSet`.
+pub const KNOWN_METRICS: usize = 63;
+/// Of one order, and of one visitor while they wait for their orders.
+pub const REFUNDS: usize = 100;
+/// Listed for one experiment.
+pub const UNMATCHED_EVENTS: usize = 20;

@@ -22,6 +22,7 @@ pub const CONVERSIONS: &[&str] = &["conversion_count", "conversions"];
 const SEGMENT: [&[&str]; 3] = [&["segment_1", "segment"], &["segment_2"], &["segment_3"]];
 const TIME: &[&str] = &["time", "date", "day"];
 const VALUES: [&[&str]; 2] = [&["value_sum"], &["value_square_sum"]];
+const METRIC: &[&str] = &["metric_id", "metric"];
 const CANDIDATE_SET: &[&str] = &["candidate_set"];
 
 /// A file that is larger goes in parts of this size, well below the limit on a request.
@@ -32,7 +33,7 @@ pub struct Import {
     /// The experiment
     id: String,
     /// Has columns variant, exposures and conversions, and perhaps time, segment_1 to segment_3,
-    /// value_sum, value_square_sum and candidate_set
+    /// value_sum, value_square_sum, metric_id and candidate_set
     file: PathBuf,
     /// Names the import, so that repeating it adds nothing [default: a digest of its rows]
     #[arg(long, value_name = "ID")]
@@ -53,12 +54,12 @@ fn read(
     let table = Table::find(text, &[VARIANT, EXPOSURES, CONVERSIONS])?;
     let [variant, exposures, conversions] =
         [table.require(VARIANT)?, table.require(EXPOSURES)?, table.require(CONVERSIONS)?];
-    let is_valued = experiment.settings.goal.max_value.is_some();
+    let is_valued = experiment.settings.goal.max_value.is_some() && table.column(METRIC).is_none();
     let value =
         |names| if is_valued { table.require(names).map(Some) } else { Ok(table.column(names)) };
     let (values, segment) =
         ([value(VALUES[0])?, value(VALUES[1])?], SEGMENT.map(|names| table.column(names)));
-    let candidate_set = table.column(CANDIDATE_SET);
+    let (candidate_set, metric) = (table.column(CANDIDATE_SET), table.column(METRIC));
     let counts = [exposures, conversions].into_iter().chain(values.into_iter().flatten()).collect();
     let table = table.with_columns(vec![variant], counts);
     let numbers = Numbers::learn(&table, &[exposures, conversions], decimal)?;
@@ -84,11 +85,17 @@ fn read(
             let candidates = CandidateSet(set.try_into().map_err(too_large)?);
             let row = ImportRow {
                 variant_id: row.text(variant).into(),
+                metric_id: metric.map_or("", |column| row.text(column)).into(),
                 segment,
                 time,
                 candidates,
                 tally,
             };
+            let lacks_values =
+                values.contains(&None) && experiment.max_value(row.metric(experiment)?).is_some();
+            crate::base::require(!lacks_values, VALUES[0][0], || {
+                "and value_square_sum are required, since this row's metric is a value".into()
+            })?;
             row.count(experiment, now).map(|_| row.into())
         });
         checked.map_err(|error| Error::invalid(format!("line {}", row.line()), error.to_string()))
@@ -110,7 +117,8 @@ impl Import {
         let rows = read_file(&self.file, |text| read(text, &experiment, self.decimal))?;
         ensure!(!rows.is_empty(), "{} has no rows below its header", self.file.display());
         let total = |of: fn(&proto::CountRow) -> i64| {
-            rows.iter().map(of).fold(0, i64::saturating_add) as u64
+            rows.iter().filter(|row| row.metric_id.is_empty()).map(of).fold(0, i64::saturating_add)
+                as u64
         };
         let (size, exposures, conversions) =
             (rows.len(), total(|row| row.exposure_count), total(|row| row.conversion_count));
@@ -164,7 +172,13 @@ fn write(rows: &[proto::CountRow], to: &mut dyn Write) -> std::io::Result<()> {
     let columns =
         [VARIANT].into_iter().chain(SEGMENT).chain([TIME, EXPOSURES, CONVERSIONS]).chain(VALUES);
     let has_sets = rows.iter().any(|row| row.candidate_set != 0);
-    writer.write_record(columns.chain(has_sets.then_some(CANDIDATE_SET)).map(|names| names[0]))?;
+    let has_metrics = rows.iter().any(|row| !row.metric_id.is_empty());
+    writer.write_record(
+        columns
+            .chain(has_sets.then_some(CANDIDATE_SET))
+            .chain(has_metrics.then_some(METRIC))
+            .map(|names| names[0]),
+    )?;
     for row in rows {
         let part = |i: usize| row.segment.get(i).map_or("", String::as_str);
         let texts = [row.variant_id.as_str(), part(0), part(1), part(2)].map(guard);
@@ -177,6 +191,7 @@ fn write(rows: &[proto::CountRow], to: &mut dyn Write) -> std::io::Result<()> {
             row.value_sum,
             row.value_square_sum,
             has_sets.then_some(row.candidate_set).as_slice(),
+            has_metrics.then(|| guard(&row.metric_id)).as_slice(),
         ))?;
     }
     writer.flush()

@@ -22,6 +22,15 @@ fn facts(experiment: &proto::Experiment) -> Result<BTreeMap<String, String>> {
     let draft = Draft::try_from(experiment.clone())?;
     let (mut facts, mut settings) = (BTreeMap::new(), serde_json::to_value(&draft.settings)?);
     let goal = settings["goal"].take();
+    settings["metrics"].take();
+    for metric in &draft.settings.metrics {
+        let mut table = json!(metric);
+        table
+            .as_object_mut()
+            .into_iter()
+            .for_each(|table| table.retain(|name, value| name != "id" && !value.is_null()));
+        facts.insert(format!("metrics.{}", metric.id), table.to_string());
+    }
     for (prefix, table) in [("", &settings), ("goal.", &goal)] {
         let set = table.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
         facts.extend(set.map(|(name, value)| (format!("{prefix}{name}"), value.to_string())));

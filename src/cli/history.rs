@@ -90,6 +90,9 @@ impl History {
             changes.extend(
                 (revision.action == "conclude").then(|| format!("winner: {}", after.winner)),
             );
+            changes.extend(
+                (revision.action == crate::report::STOP_VARIANT).then(|| "by a guardrail".into()),
+            );
             let time =
                 revision.time.map(|time| prost_types::Timestamp { nanos: 0, ..time }.to_string());
             Ok(vec![

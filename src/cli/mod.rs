@@ -77,6 +77,8 @@ enum CliCommand {
     Choose(visit::Choose),
     /// Reports a conversion, as a site would
     Reward(visit::Reward),
+    /// Lowers an order, or takes it back
+    Refund(visit::Refund),
     /// Erases a visitor's assignments
     Forget(visit::Forget),
     /// Adds counts from a CSV file to an experiment
@@ -123,6 +125,7 @@ impl CliCommand {
             Self::RestoreVariant(variant) => wait(variant.restore(out)),
             Self::Choose(choose) => wait(choose.run(out)),
             Self::Reward(reward) => wait(reward.run(out)),
+            Self::Refund(refund) => wait(refund.run(out)),
             Self::Forget(forget) => wait(forget.run(out)),
             Self::Import(import) => wait(import.run(out)),
             Self::Export(export) => wait(export.run(out)),

@@ -47,6 +47,54 @@ fn tally(text: &str) -> Result<(String, u64, u64)> {
     parse().context("expected NAME=CONVERSIONS/EXPOSURES in whole numbers, such as A=112/581")
 }
 
+fn describe_metric(metric: &proto::MetricReport) -> String {
+    let direction = if metric.minimize { "lower" } else { "higher" };
+    let guardrail =
+        metric.max_harm.map(|harm| format!(", and a variant may be {} worse", percent(harm)));
+    let has_value = metric.variants.iter().any(|variant| variant.value_per_exposure.is_some());
+    let row = |v: &proto::VariantReport| {
+        let mut cells =
+            vec![name(v), count(v.exposure_count as u64), count(v.conversion_count as u64)];
+        if v.exposure_count > 0 {
+            cells.push(v.value_per_exposure.map_or_else(|| percent(v.rate), amount));
+            if let Some(probability) = v.beat_control_probability {
+                cells.extend([
+                    lift(v.lift),
+                    between(lift, v.lift_low, v.lift_high),
+                    chance(probability),
+                ]);
+                cells.extend(v.breach_probability.map(chance));
+            }
+        }
+        cells
+    };
+    let rate = if has_value { "Value each" } else { "Rate" };
+    let header = [
+        "Variant",
+        "Exposures",
+        "Conversions",
+        rate,
+        "Lift",
+        "95% interval",
+        "Beats control",
+        "Breach",
+    ];
+    let rows = table(
+        &header[..if guardrail.is_some() { 8 } else { 7 }],
+        1,
+        metric.variants.iter().map(row),
+    );
+    format!(
+        "\nMetric {}: {direction} is better{}.\n{rows}\n",
+        metric.id,
+        guardrail.unwrap_or_default()
+    )
+}
+
+fn name(variant: &proto::VariantReport) -> String {
+    if variant.retired { format!("{} (retired)", variant.id) } else { variant.id.clone() }
+}
+
 /// The table of variants, with the `extra` column if it has cells, and the verdict.
 fn describe(report: &proto::Report, extra: (&str, &[String])) -> String {
     let has_value = report.variants.iter().any(|variant| variant.value_per_exposure.is_some());
@@ -58,7 +106,7 @@ fn describe(report: &proto::Report, extra: (&str, &[String])) -> String {
         let against = |text: String| if Some(i) == control { String::new() } else { text };
         let live = |text: String| if v.retired { String::new() } else { text };
         let counts = [
-            Some(("Variant", if v.retired { format!("{} (retired)", v.id) } else { v.id.clone() })),
+            Some(("Variant", name(v))),
             Some(("Exposures", count(v.exposure_count as u64))),
             Some(("Conversions", count(v.conversion_count as u64))),
             has_pending.then(|| ("Pending", count(v.pending_count as u64))),
@@ -83,6 +131,7 @@ fn describe(report: &proto::Report, extra: (&str, &[String])) -> String {
     let (headers, rows): (Vec<Vec<&str>>, Vec<Vec<String>>) =
         report.variants.iter().enumerate().map(cells).unzip();
     let mut text = table(headers.first().map_or(&[][..], Vec::as_slice), 1, rows) + "\n";
+    text.extend(report.metrics.iter().map(describe_metric));
     if let Some(proto::Regret { expected, low, high, even_split, .. }) =
         report.regret.as_ref().filter(|_| has_data).cloned()
     {
@@ -107,6 +156,14 @@ fn describe(report: &proto::Report, extra: (&str, &[String])) -> String {
             let interval = between(lift, holdout.lift_low(), holdout.lift_high());
             text += &format!(" The others did {} ({interval}).", lift(gain));
         }
+    }
+    for proto::UnmatchedEvent { event, nearest, .. } in &report.unmatched_events {
+        let hint = if nearest.is_empty() {
+            String::new()
+        } else {
+            format!(" The nearest is {nearest:?}.")
+        };
+        text += &format!("\nVisitors sent the event {event:?}, which no experiment names.{hint}");
     }
     let verdict = report.verdict.clone().unwrap_or_default();
     let left = verdict.days_left.map(|days| format!(" {}", time_left(days as u32)));

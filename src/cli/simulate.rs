@@ -75,6 +75,16 @@ pub fn describe(results: &Results) -> String {
         own.uneven_split_share
             .filter(|&share| share > 0.0)
             .map(|share| format!("It would report an uneven split in {} of runs.", chance(share))),
+        own.breach_share.map(|share| {
+            let median = own
+                .median_visitors_to_breach
+                .map(|median| format!(", after a median of {} of its visitors", count(median)));
+            format!(
+                "A guardrail stopped a variant in {} of runs{}.",
+                chance(share),
+                median.unwrap_or_default()
+            )
+        }),
         stops,
         own.stops.map(|stops| {
             let lifts = stops.shown_lift.zip(stops.true_lift).map(|(shown, truth)| {

@@ -54,8 +54,8 @@ impl Choose {
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("whose").required(true).args(["unit", "decision"]))]
-pub struct Reward {
-    /// The experiment [default: the decision's, or all of the unit's whose goal names --event]
+struct Target {
+    /// The experiment [default: the decision's, or all of the unit's that name --event]
     id: Option<String>,
     /// The visitor who converted
     #[arg(long, value_name = "ID")]
@@ -63,9 +63,43 @@ pub struct Reward {
     /// The decision id of the choice that converted
     #[arg(long, value_name = "ID")]
     decision: Option<String>,
-    /// What happened
+    /// What the visitor did
     #[arg(long, value_name = "NAME")]
     event: Option<String>,
+}
+
+impl Target {
+    fn parts(self) -> [String; 4] {
+        [self.id, self.unit, self.decision, self.event].map(Option::unwrap_or_default)
+    }
+}
+
+fn describe(credits: &[proto::Credit]) -> String {
+    if credits.is_empty() {
+        return "Nothing was credited: the unit is in no experiment that names that event.".into();
+    }
+    let columns = if credits.iter().all(|credit| credit.metric_id.is_empty()) { 3 } else { 4 };
+    let row = |c: &proto::Credit| {
+        let metric = if c.metric_id.is_empty() { "(goal)" } else { &c.metric_id };
+        [
+            c.experiment_id.clone(),
+            c.variant_id.clone(),
+            word(c.outcome().as_str_name()),
+            metric.into(),
+        ][..columns]
+            .to_vec()
+    };
+    table(
+        &["Experiment", "Variant", "Outcome", "Metric"][..columns],
+        columns,
+        credits.iter().map(row),
+    )
+}
+
+#[derive(clap::Args)]
+pub struct Reward {
+    #[command(flatten)]
+    target: Target,
     /// The order's value
     #[arg(long, value_name = "X", requires = "reward_id", allow_negative_numbers = true)]
     value: Option<f64>,
@@ -81,24 +115,55 @@ pub struct Reward {
 
 impl Reward {
     pub async fn run(self, out: Output) -> Result<()> {
+        let [experiment_id, unit_id, decision_id, event] = self.target.parts();
         let request = proto::RewardRequest {
-            experiment_id: self.id.unwrap_or_default(),
-            unit_id: self.unit.unwrap_or_default(),
-            decision_id: self.decision.unwrap_or_default(),
-            event: self.event.unwrap_or_default(),
+            require_known_event: !event.is_empty(),
+            experiment_id,
+            unit_id,
+            decision_id,
+            event,
             value: self.value,
             reward_id: self.reward_id.unwrap_or_default(),
             event_time: self.event_time.map(Into::into),
             ..Default::default()
         };
         let response = self.remote.decisions().await?.reward(request).await?.into_inner();
-        let row = |c: &proto::Credit| {
-            vec![c.experiment_id.clone(), c.variant_id.clone(), word(c.outcome().as_str_name())]
+        out.show_message(&response, describe(&response.credits))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Refund {
+    #[command(flatten)]
+    target: Target,
+    /// The order's id
+    #[arg(long, value_name = "ID")]
+    reward_id: String,
+    /// This refund's id, which counts once
+    #[arg(long, value_name = "ID")]
+    refund_id: Option<String>,
+    /// How much to take off [default: all that is left]
+    #[arg(long, value_name = "X", requires = "refund_id", allow_negative_numbers = true)]
+    value: Option<f64>,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+impl Refund {
+    pub async fn run(self, out: Output) -> Result<()> {
+        let ([experiment_id, unit_id, decision_id, event], refund_id) =
+            (self.target.parts(), self.refund_id.unwrap_or_default());
+        let request = proto::RefundRequest {
+            experiment_id,
+            unit_id,
+            decision_id,
+            event,
+            reward_id: self.reward_id,
+            refund_id,
+            value: self.value,
         };
-        out.show_message(&response, match response.credits.is_empty() {
-            true => "Nothing was credited: the unit is in no experiment whose goal names that event.".into(),
-            false => table(&["Experiment", "Variant", "Outcome"], 3, response.credits.iter().map(row)),
-        })
+        let response = self.remote.decisions().await?.refund(request).await?.into_inner();
+        out.show_message(&response, describe(&response.credits))
     }
 }
 

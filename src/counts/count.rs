@@ -1,7 +1,7 @@
 //! One addition to an experiment's counts.
 
 use super::Tally;
-use crate::base::{Segment, Span, Timestamp, VariantNo};
+use crate::base::{MetricNo, MetricSet, Segment, Span, Timestamp, VariantNo};
 use crate::experiment::{CandidateSet, Group};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -18,6 +18,11 @@ pub struct Count {
     pub delay: Option<DelayBucket>,
     pub excess: Excess,
     pub group: Group,
+    pub metric: MetricNo,
+    /// The metrics that its exposures count for too.
+    pub shared_with: MetricSet,
+    /// Visitors who are converters no more, since all their orders have been refunded. A refund's values are negative.
+    pub withdrawn: u64,
 }
 
 /// A range of delays from exposure to conversion. Bucket 0 is "at once". Bucket 1 starts at one
@@ -52,7 +57,7 @@ impl DelayBucket {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Excess {
     /// How many visitors' orders passed the cap.
-    pub visitors: u64,
+    pub visitors: i64,
     /// What the sum of the values, and that of their squares, would gain without the cap.
     pub value: f64,
     pub value_square: f64,

@@ -1,8 +1,8 @@
 //! Everything that has been counted for one experiment, in bounded room.
 
 use super::compaction::{Moves, compact};
-use super::{Count, Period, SegmentTree, Timeline};
-use crate::base::{Segment, VariantNo};
+use super::{Count, Period, SegmentTree, Tally, Timeline};
+use crate::base::{MetricNo, MetricSet, Segment, VariantNo};
 use crate::experiment::{Experiment, Group};
 
 const MOST_SLICES: usize = 256;
@@ -24,24 +24,34 @@ pub struct ExperimentCounts {
     pub segments: Option<Box<SegmentTree>>,
     /// The visitors who were held out as variant 0, and the others as variant 1.
     pub holdout: Option<Box<ExperimentCounts>>,
+    /// Those of each metric, from number 1. They have no segments.
+    pub metrics: Vec<ExperimentCounts>,
 }
 
 impl ExperimentCounts {
     pub fn add(&mut self, count: &Count) {
-        if count.group != Group::NoHoldout {
+        if count.metric != MetricNo::GOAL {
+            return self.add_to_metric(count.metric, count, count.tally);
+        } else if count.group != Group::NoHoldout {
             let variant = VariantNo((count.group != Group::HeldOut).into());
-            let Count { period, time, tally, delay, .. } = *count;
+            let Count { period, time, tally, delay, withdrawn, .. } = *count;
             self.holdout.get_or_insert_default().add(&Count {
                 period,
                 time,
                 variant,
                 tally,
                 delay,
+                withdrawn,
                 ..Count::default()
             });
             if !count.group.counts_for_variant() {
                 return;
             }
+        }
+        for metric in count.shared_with.iter().filter(|_| count.tally.exposures > 0) {
+            let Count { period, time, candidates, variant, .. } = *count;
+            let exposures = Count { period, time, candidates, variant, ..Count::default() };
+            self.add_to_metric(metric, &exposures, Tally::of(0, count.tally.exposures));
         }
         if self.segments.is_none() && !count.segment.is_root() {
             self.segments = Some(Box::new(SegmentTree::rooted_in(&self.timeline)));
@@ -49,11 +59,40 @@ impl ExperimentCounts {
         let made = self.timeline.periods_made;
         let period = self.timeline.add(count);
         if let Some(segments) = &mut self.segments {
-            segments.add(&count.segment, count.variant, period, count.tally);
+            segments.add(count, period);
         }
         if (self.timeline.periods_made != made && self.is_too_long()) || self.fullness() > 1.0 {
             self.compact();
         }
+    }
+
+    fn add_to_metric(&mut self, metric: MetricNo, count: &Count, tally: Tally) {
+        let Count { period, time, candidates, variant, delay, excess, withdrawn, .. } = *count;
+        let index = usize::from(metric.0) - 1;
+        self.metrics.resize_with(self.metrics.len().max(index + 1), Self::default);
+        self.metrics[index].add(&Count {
+            period,
+            time,
+            candidates,
+            variant,
+            tally,
+            delay,
+            excess,
+            withdrawn,
+            ..Count::default()
+        });
+    }
+
+    /// The counts of the goal, which are these, or of a metric.
+    pub fn of(&self, metric: MetricNo) -> Option<&Self> {
+        usize::from(metric.0).checked_sub(1).map_or(Some(self), |index| self.metrics.get(index))
+    }
+
+    /// The metrics that have counts.
+    pub fn measured(&self) -> MetricSet {
+        let counted =
+            self.metrics.iter().zip(1..).filter(|(counts, _)| !counts.timeline.periods.is_empty());
+        counted.map(|(_, number)| MetricNo(number)).collect()
     }
 
     pub fn add_all(&mut self, counts: &[&Count]) {
@@ -96,6 +135,7 @@ impl ExperimentCounts {
 
     /// Drops the counts of variants that `experiment` has had and no longer lists.
     pub fn forget_all_but(&mut self, experiment: &Experiment) {
+        self.metrics.iter_mut().for_each(|counts| counts.forget_all_but(experiment));
         let listed = |variant: VariantNo| {
             variant.0 >= experiment.variants.made()
                 || experiment.variants.position(variant).is_some()
@@ -106,7 +146,7 @@ impl ExperimentCounts {
         if let Some(segments) = &mut self.segments {
             segments.rearrange(|variant, period| listed(variant).then_some(period));
         }
-        self.timeline.retain(listed);
+        self.timeline.retain(|variant, _| listed(variant));
     }
 
     /// All counts, in a fixed order: by segment as they appeared, then by period and variant.

@@ -1,12 +1,14 @@
 //! Counts that were gathered elsewhere.
 
 use super::{Count, Period, Tally};
-use crate::base::{Result, Segment, Span, Timestamp, require};
+use crate::base::{Error, MetricNo, Result, Segment, Span, Timestamp, require};
 use crate::experiment::{CandidateSet, Experiment};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ImportRow {
     pub variant_id: String,
+    /// Empty for the goal.
+    pub metric_id: String,
     pub segment: Segment,
     pub time: Option<Timestamp>,
     pub candidates: CandidateSet,
@@ -26,10 +28,23 @@ impl ImportRow {
         Ok(counts)
     }
 
+    pub fn metric(&self, experiment: &Experiment) -> Result<MetricNo> {
+        let (id, metric) = (&experiment.id, &self.metric_id);
+        let found = if metric.is_empty() {
+            Some(MetricNo::GOAL)
+        } else {
+            experiment.metrics.number_of(metric)
+        };
+        found.ok_or_else(|| {
+            Error::invalid("metric_id", format!("experiment \"{id}\" has no metric {metric:.128?}"))
+        })
+    }
+
     pub fn count(&self, experiment: &Experiment, now: Timestamp) -> Result<Count> {
         let variant =
             experiment.variants[experiment.refer_to("variant_id", &self.variant_id)?].number;
-        self.tally.validate(experiment.settings.goal.max_value)?;
+        let metric = self.metric(experiment)?;
+        self.tally.validate(experiment.max_value(metric))?;
         // A day's counts are often dated by a midnight in a zone ahead of ours.
         let latest = now + Span::hours(24);
         require(self.time.is_none_or(|time| time <= latest), "time", || "is in the future".into())?;
@@ -40,6 +55,7 @@ impl ImportRow {
             variant,
             segment: self.segment.clone(),
             tally: self.tally,
+            metric,
             ..Count::default()
         })
     }

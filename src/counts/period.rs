@@ -19,16 +19,19 @@ pub struct Period {
     pub delays: Vec<((VariantNo, DelayBucket), u64)>,
 }
 
-/// Adds `amount` to the entry for `key` in an ordered list.
+/// Adds `amount` to the entry for `key` in an ordered list, and returns that entry.
 pub(super) fn add_to<K: Ord + Copy, V: std::ops::AddAssign>(
     list: &mut Vec<(K, V)>,
     key: K,
     amount: V,
-) {
-    match list.binary_search_by_key(&key, |entry| entry.0) {
+) -> &mut V {
+    let found = list.binary_search_by_key(&key, |entry| entry.0);
+    match found {
         Ok(index) => list[index].1 += amount,
         Err(index) => list.insert(index, (key, amount)),
     }
+    let (Ok(index) | Err(index)) = found;
+    &mut list[index].1
 }
 
 impl Period {
@@ -60,7 +63,7 @@ impl Period {
 
     pub(super) fn add(&mut self, count: &Count) {
         self.last_exposure = self.last_exposure.max(count.time);
-        add_to(&mut self.tallies, count.variant, count.tally);
+        add_to(&mut self.tallies, count.variant, count.tally).withdraw(count.withdrawn);
         if let Some(delay) = count.delay {
             add_to(&mut self.delays, (count.variant, delay), count.tally.conversions);
         }
@@ -71,7 +74,7 @@ impl Period {
         other
             .tallies
             .iter()
-            .for_each(|&(variant, tally)| add_to(&mut self.tallies, variant, tally));
-        other.delays.iter().for_each(|&(key, count)| add_to(&mut self.delays, key, count));
+            .for_each(|&(variant, tally)| _ = add_to(&mut self.tallies, variant, tally));
+        other.delays.iter().for_each(|&(key, count)| _ = add_to(&mut self.delays, key, count));
     }
 }

@@ -1,7 +1,7 @@
 //! Deciding when one period ends and the next begins.
 
 use super::{Count, Period, Tally, Timeline};
-use crate::base::{Span, Timestamp};
+use crate::base::{MetricNo, Span, Timestamp};
 use crate::experiment::Experiment;
 
 /// The model cannot see a shift in the rates within a period, so a period ends at any of these limits.
@@ -68,7 +68,7 @@ impl PeriodClock {
     }
 
     pub fn observe(&mut self, count: &Count) {
-        if count.period == self.start {
+        if count.period == self.start && count.metric == MetricNo::GOAL {
             self.conversions = self.conversions.saturating_add(count.tally.conversions);
         }
     }

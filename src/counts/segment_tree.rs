@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 
 use super::compaction::Moves;
 use super::period::add_to;
-use super::{Tally, Timeline};
+use super::{Count, Tally, Timeline};
 use crate::base::{Segment, VariantNo, limits};
 
 /// A segment counts as changed after one conversion, or after this many exposures without one.
@@ -53,7 +53,7 @@ impl SegmentNode {
         let Tally { exposures, conversions, .. } = total;
         let cells = Vec::with_capacity(own.len());
         let mut node = Self { path, parent, exposures, conversions, cells, ..Self::default() };
-        own.for_each(|(variant, period, tally)| node.add(variant, period, tally));
+        own.for_each(|(variant, period, tally)| node.add(variant, period, tally, 0));
         node
     }
     /// Its own counts, by variant and period number.
@@ -65,7 +65,7 @@ impl SegmentNode {
         })
     }
 
-    fn add(&mut self, variant: VariantNo, period: u32, tally: Tally) {
+    fn add(&mut self, variant: VariantNo, period: u32, tally: Tally, withdrawn: u64) {
         let found = self.cells.binary_search_by_key(&(variant, period), |c| (c.variant, c.period));
         let index = found.unwrap_or_else(|index| {
             if self.cells.len() == self.cells.capacity() {
@@ -78,12 +78,14 @@ impl SegmentNode {
             index
         });
         let cell = &mut self.cells[index];
-        cell.exposures = cell.exposures.saturating_add(tally.exposures);
-        cell.conversions = cell.conversions.saturating_add(tally.conversions);
-        if tally.value != 0.0 {
+        let (value, value_square) = self.values.get(index).copied().unwrap_or_default();
+        let mut sum = Tally { value, value_square, ..Tally::of(cell.conversions, cell.exposures) };
+        sum += tally;
+        sum.withdraw(withdrawn);
+        (cell.exposures, cell.conversions) = (sum.exposures, sum.conversions);
+        if sum.value != value {
             self.values.resize(self.cells.len(), (0.0, 0.0));
-            self.values[index].0 += tally.value;
-            self.values[index].1 += tally.value_square;
+            self.values[index] = (sum.value, sum.value_square);
         }
     }
 
@@ -137,7 +139,7 @@ impl SegmentTree {
         let mut segments = Self::from(vec![SegmentNode::default()]);
         for period in &timeline.periods {
             for &(variant, tally) in &period.tallies {
-                segments.add(&Segment::default(), variant, period.number, tally);
+                segments.add(&Count { variant, tally, ..Count::default() }, period.number);
             }
         }
         segments
@@ -187,15 +189,16 @@ impl SegmentTree {
         index
     }
 
-    pub(super) fn add(&mut self, segment: &Segment, variant: VariantNo, period: u32, tally: Tally) {
+    pub(super) fn add(&mut self, count: &Count, period: u32) {
+        let Count { ref segment, variant, tally, withdrawn, .. } = *count;
         let mut index = self.find_or_make(segment);
         let node = &mut self.nodes[index];
         let known = node.cells.binary_search_by_key(&variant, |cell| cell.variant).is_ok();
         let before = node.cells.len();
-        node.add(variant, period, tally);
+        node.add(variant, period, tally, withdrawn);
         self.cells += node.cells.len() - before;
         self.pairs += usize::from(!known);
-        let unreported = if tally == Tally::of(0, tally.exposures) {
+        let unreported = if tally == Tally::of(0, tally.exposures) && withdrawn == 0 {
             tally.exposures
         } else {
             EXPOSURES_PER_CHANGE.into()
@@ -208,7 +211,8 @@ impl SegmentTree {
             let node = &mut self.nodes[index];
             node.is_touched = true;
             node.exposures = node.exposures.saturating_add(tally.exposures);
-            node.conversions = node.conversions.saturating_add(tally.conversions);
+            node.conversions =
+                node.conversions.saturating_add(tally.conversions).saturating_sub(withdrawn);
             if index == 0 {
                 break;
             }
@@ -261,7 +265,7 @@ impl SegmentTree {
                 node.values = Vec::new();
                 for (variant, period, tally) in tallies.drain(..) {
                     if let Some(period) = place(variant, period) {
-                        node.add(variant, period, tally);
+                        node.add(variant, period, tally, 0);
                     }
                 }
                 node.cells.shrink_to(2 * node.cells.len());

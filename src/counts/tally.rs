@@ -29,7 +29,7 @@ impl Tally {
         })?;
         let Some(max) = max_value else {
             return require(value == 0.0 && value_square == 0.0, "value_sum", || {
-                "applies only to an experiment with a value goal".into()
+                "applies only to a value goal, or to a metric of that kind".into()
             });
         };
         // Sums that passed through a spreadsheet have lost their last digits.
@@ -44,6 +44,14 @@ impl Tally {
                 "{value_square} cannot be the sum of the squares of {conversions} values that add up to {value}"
             )
         })
+    }
+
+    /// Takes back `converters` after a refund, and with them what rounding has left of their values.
+    pub fn withdraw(&mut self, converters: u64) {
+        self.conversions = self.conversions.saturating_sub(converters);
+        if self.conversions == 0 || self.value <= 0.0 {
+            (self.value, self.value_square) = (0.0, 0.0);
+        }
     }
 
     pub fn unconverted(self) -> u64 {

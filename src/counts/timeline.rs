@@ -81,13 +81,14 @@ impl Timeline {
         Self { periods, periods_made: self.periods_made, excess: Vec::new() }
     }
 
-    pub(super) fn retain(&mut self, keep: impl Fn(VariantNo) -> bool) {
+    /// Keeps the counts that `keep` picks by their variant and the start of their period.
+    pub fn retain(&mut self, keep: impl Fn(VariantNo, Timestamp) -> bool) {
         for period in &mut self.periods {
-            period.tallies.retain(|entry| keep(entry.0));
-            period.delays.retain(|((variant, _), _)| keep(*variant));
+            period.tallies.retain(|entry| keep(entry.0, period.start));
+            period.delays.retain(|((variant, _), _)| keep(*variant, period.start));
         }
         self.periods.retain(|period| !period.tallies.is_empty());
-        self.excess.retain(|entry| keep(entry.0));
+        self.excess.retain(|entry| keep(entry.0, Timestamp(i64::MAX)));
     }
 
     /// The index of each period, by its number.

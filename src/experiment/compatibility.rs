@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
-use super::{Draft, Mode, Settings, Variant, VariantDraft};
-use crate::base::{Timestamp, VariantNo};
+use super::{Draft, Metric, Metrics, Mode, Settings, Variant, VariantDraft};
+use crate::base::{MetricSet, Timestamp, VariantNo};
 
 const START_ANEW: &str = "create an experiment with a new id, or delete this one first";
 
@@ -12,6 +12,8 @@ const START_ANEW: &str = "create an experiment with a new id, or delete this one
 pub struct Evidence {
     /// The variants that have been shown.
     pub exposed: HashSet<VariantNo>,
+    /// The metrics that have counts.
+    pub measured: MetricSet,
     /// Whether the caller vouches that it still holds for changed payloads.
     pub is_kept: bool,
 }
@@ -19,6 +21,7 @@ pub struct Evidence {
 /// An experiment, as far as these rules need it.
 pub(super) struct Current<'a> {
     pub settings: &'a Settings,
+    pub metrics: &'a Metrics,
     pub control: &'a Variant,
     pub winner: Option<&'a Variant>,
     pub is_finished: bool,
@@ -38,6 +41,11 @@ impl Current<'_> {
         let is_guarded = old.mode == Mode::AbTest || old.control.is_some() || old.holdout.is_some();
         Some(if has_evidence && old.goal != new.goal {
             format!("its evidence was gathered for another goal; {START_ANEW}")
+        } else if let Some(metric) = new.metrics.iter().find(|metric| self.is_redefined(metric)) {
+            format!(
+                "the evidence of metric \"{}\" was gathered for another event, kind or max_value; give it a new id",
+                metric.id
+            )
         } else if has_evidence && !self.was_ab_test && new.mode == Mode::AbTest {
             format!("a bandit's uneven evidence cannot change mode to an A/B test; {START_ANEW}")
         } else if has_evidence && old.sticky_per_segment != new.sticky_per_segment {
@@ -69,6 +77,16 @@ impl Current<'_> {
         })
     }
 
+    fn is_redefined(&self, new: &Metric) -> bool {
+        let number = self
+            .metrics
+            .number_of(new.id.as_str())
+            .filter(|&number| self.evidence.measured.contains(number));
+        number
+            .map(|number| &self.metrics[number])
+            .is_some_and(|old| (old.event(), old.max_value) != (new.event(), new.max_value))
+    }
+
     /// `known` is the variant of the same id, if there is one.
     pub fn objection_to_variant(
         &self,
@@ -81,7 +99,11 @@ impl Current<'_> {
                 .is_finished
                 .then(|| format!("it has finished, so \"{id}\" cannot join; reopen it first"));
         };
-        if variant.retired
+        if let Some(metric) = known.stopped_by.as_ref().filter(|_| !variant.retired) {
+            return Some(format!(
+                "the guardrail on \"{metric}\" has stopped variant \"{id}\"; leave it out, or bring it back with restore-variant"
+            ));
+        } else if variant.retired
             && !known.is_live()
             && variant.payload.is_some()
             && !known.has_had(variant.payload.as_deref())

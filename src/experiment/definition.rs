@@ -2,10 +2,10 @@
 
 use super::compatibility::Current;
 use super::{
-    Draft, Evidence, Lifecycle, LifecycleState, Mode, Review, Settings, Split, Status, Variant,
-    VariantDraft, Variants,
+    Draft, Evidence, Goal, Lifecycle, LifecycleState, Metrics, Mode, Review, Settings, Split,
+    Status, Variant, VariantDraft, Variants,
 };
-use crate::base::{Error, Id, Result, Timestamp, Uid, VariantNo};
+use crate::base::{Error, Id, MetricNo, MetricSet, Result, Timestamp, Uid, VariantNo};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Experiment {
@@ -15,6 +15,7 @@ pub struct Experiment {
     pub revision: u64,
     pub settings: Settings,
     pub variants: Variants,
+    pub metrics: Metrics,
     pub lifecycle: Lifecycle,
     /// Oldest first. Before the first, an A/B test was split evenly.
     pub splits: Vec<Split>,
@@ -39,6 +40,7 @@ impl Experiment {
             id: draft.id,
             uid,
             revision: 1,
+            metrics: Metrics::new(Vec::new(), &draft.settings.metrics)?,
             settings: draft.settings,
             variants,
             splits,
@@ -59,9 +61,57 @@ impl Experiment {
 
     /// Fails if `variant` was added after this copy of the definition was read.
     pub fn require_known(&self, variant: VariantNo) -> Result<()> {
-        (variant.0 < self.variants.made()).then_some(()).ok_or_else(|| {
-            Error::Stale(format!("experiment \"{}\" has just changed; try again", self.id))
-        })
+        (variant.0 < self.variants.made()).then_some(()).ok_or_else(|| self.outdated())
+    }
+
+    pub fn require_known_metric(&self, metric: MetricNo) -> Result<()> {
+        (usize::from(metric.0) <= self.metrics.known().len())
+            .then_some(())
+            .ok_or_else(|| self.outdated())
+    }
+
+    fn outdated(&self) -> Error {
+        Error::Stale(format!("experiment \"{}\" has just changed; try again", self.id))
+    }
+
+    /// The events that its goal and its live metrics name.
+    pub fn events(&self) -> impl Iterator<Item = &str> + Clone {
+        let goal = Some(self.settings.goal.event.as_str()).filter(|event| !event.is_empty());
+        goal.into_iter().chain(self.metrics.live().map(|(_, metric)| metric.event()))
+    }
+
+    /// What a reward with this event counts for. One without an event is for the goal. A goal without
+    /// an event takes any that is not a metric's.
+    pub fn credited_by(&self, event: &str) -> MetricSet {
+        let (goal, known) = (&self.settings.goal.event, self.metrics.known());
+        if event.is_empty()
+            || (goal.is_empty() && known.iter().all(|metric| metric.event() != event))
+        {
+            return MetricSet::GOAL;
+        }
+        let metrics = self.metrics.live().filter(|(_, metric)| metric.event() == event);
+        metrics.map(|(number, _)| number).chain((goal == event).then_some(MetricNo::GOAL)).collect()
+    }
+
+    /// The cap of the goal, or of a metric, if that is of the value kind.
+    pub fn max_value(&self, metric: MetricNo) -> Option<f64> {
+        self.metrics.get(metric).map_or(self.settings.goal.max_value, |metric| metric.max_value)
+    }
+
+    /// What the model needs of it to judge the same visitors by another `goal`.
+    pub fn with_goal(&self, goal: Goal) -> Self {
+        let plain = |variant: &Variant| Variant { payload: None, prior: None, ..variant.clone() };
+        Self {
+            id: self.id.clone(),
+            settings: Settings { goal, metrics: Vec::new(), ..self.settings.clone() },
+            variants: Variants::new(
+                self.variants.iter().map(plain).collect(),
+                self.variants.made(),
+            ),
+            metrics: Metrics::default(),
+            splits: Vec::new(),
+            ..*self
+        }
     }
 
     pub fn etag(&self) -> String {
@@ -94,6 +144,7 @@ impl Experiment {
             self.settings.mode == Mode::AbTest || self.splits.iter().any(|split| split.is_adaptive);
         let current = Current {
             settings: &self.settings,
+            metrics: &self.metrics,
             control: self.variants.control(),
             winner: self.chosen(),
             is_finished: self.has_finished(now),
@@ -126,6 +177,7 @@ impl Experiment {
         if new.mode == Mode::AbTest && variants.control().id == self.variants.control().id {
             new.control = self.settings.control.take();
         }
+        self.metrics = Metrics::new(self.metrics.known().to_vec(), &new.metrics)?;
         (self.settings, self.variants) = (draft.settings, variants);
         if was_ab_test || self.settings.mode == Mode::AbTest {
             Split::record(
@@ -184,7 +236,19 @@ impl Experiment {
             )));
         }
         draft.variants.push(VariantDraft { retired: false, ..variant });
-        self.revise(draft, &Evidence::default(), now)
+        let mut restored = self.clone();
+        restored.variants.edit(position, |variant| {
+            variant.judged_since = variant.stopped_by.take().map(|_| now).or(variant.judged_since);
+        });
+        restored.revise(draft, &Evidence::default(), now).map(|()| *self = restored)
+    }
+
+    /// Retires a variant that harms a metric by more than its guardrail allows.
+    pub fn stop_variant(&mut self, id: &Id, metric: &Id, now: Timestamp) -> Result<()> {
+        self.retire_variant(id.as_str(), now)?;
+        let position = self.find(id.as_str())?;
+        self.variants.edit(position, |variant| variant.stopped_by = Some(metric.clone()));
+        Ok(())
     }
 
     pub fn state(&self, now: Timestamp) -> LifecycleState {
@@ -279,7 +343,8 @@ impl Experiment {
 
     /// Concludes on the verdict's `winner`, unless it is paused. Without one, it ends if this review is the last.
     pub fn act_on(&mut self, review: Review, winner: Option<&Id>) {
-        let winner = winner.filter(|_| self.lifecycle.status == Status::Active);
+        let winner =
+            winner.filter(|_| review.may_conclude && self.lifecycle.status == Status::Active);
         let winner = winner
             .and_then(|id| self.variants.position_of(id.as_str()))
             .map(|k| self.variants[k].number);

@@ -46,12 +46,14 @@ impl LifecycleState {
     }
 }
 
-/// A moment at which an experiment's verdict may finish it.
+/// A moment at which an experiment's verdict may stop a variant, or finish it.
 #[derive(Clone, Copy, Debug)]
 pub struct Review {
     pub as_of: Timestamp,
     /// Whether the experiment ends here even without a winner.
     pub last: bool,
+    /// Otherwise only its guardrails act.
+    pub may_conclude: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -176,9 +178,18 @@ impl Lifecycle {
     ) -> Option<Review> {
         match self.last_review(settings, last_closing) {
             // Judged as of then, so that the result does not depend on when the server was up.
-            Some(as_of) if as_of <= now => Some(Review { as_of, last: true }),
-            _ => (self.earliest_conclusion(settings).filter(|&earliest| earliest <= now))
-                .map(|_| Review { as_of: now, last: false }),
+            Some(as_of) if as_of <= now => Some(Review { as_of, last: true, may_conclude: true }),
+            _ => {
+                let may_conclude =
+                    self.earliest_conclusion(settings).is_some_and(|earliest| earliest <= now);
+                let is_guarded = settings.has_guardrails()
+                    && self.state(settings, now) == LifecycleState::Running;
+                (may_conclude || is_guarded).then_some(Review {
+                    as_of: now,
+                    last: false,
+                    may_conclude,
+                })
+            }
         }
     }
 

@@ -2,9 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Holdout, Layer};
+use super::{Goal, Holdout, Layer, Metric};
 use crate::base::{Id, Result, Span, Timestamp, check_length, limits, require};
-use crate::stats::Direction;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -12,14 +11,6 @@ pub enum Mode {
     #[default]
     Bandit,
     AbTest,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum GoalKind {
-    #[default]
-    Conversion,
-    Value,
 }
 
 /// What the public browser key may do. Each level includes the one before.
@@ -30,39 +21,6 @@ pub enum BrowserAccess {
     None,
     Choose,
     ChooseAndReward,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Goal {
-    /// Empty if the goal has no name.
-    pub event: String,
-    pub kind: GoalKind,
-    pub minimize: bool,
-    /// Set exactly when the kind is `Value`.
-    pub max_value: Option<f64>,
-}
-
-impl Goal {
-    pub fn direction(&self) -> Direction {
-        if self.minimize { Direction::Minimize } else { Direction::Maximize }
-    }
-
-    fn validate(&self) -> Result<()> {
-        check_length("goal.event", &self.event, limits::TEXT_BYTES)?;
-        let field = "goal.max_value";
-        match (self.kind, self.max_value) {
-            (GoalKind::Conversion, max) => require(max.is_none(), field, || {
-                "applies only to a goal of the value kind; set goal.kind too".into()
-            }),
-            (GoalKind::Value, None) => require(false, field, || {
-                "is required for a value goal: it is the most that one visitor can count for".into()
-            }),
-            (GoalKind::Value, Some(max)) => require((1e-9..=1e15).contains(&max), field, || {
-                format!("must be a positive number up to 1e15, not {max}")
-            }),
-        }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -89,6 +47,7 @@ pub struct Settings {
     pub control: Option<Id>,
     pub holdout: Option<Holdout>,
     pub layer: Option<Layer>,
+    pub metrics: Vec<Metric>,
 }
 
 impl Default for Settings {
@@ -114,6 +73,7 @@ impl Default for Settings {
             control: None,
             holdout: None,
             layer: None,
+            metrics: Vec::new(),
         }
     }
 }
@@ -125,9 +85,14 @@ impl Settings {
         self.assignment_ttl.or((self.mode == Mode::Bandit).then_some(usual))
     }
 
+    pub fn has_guardrails(&self) -> bool {
+        self.metrics.iter().any(|metric| metric.guardrail.is_some())
+    }
+
     pub fn validate(&self, live_variants: usize) -> Result<()> {
         check_length("description", &self.description, limits::DESCRIPTION_BYTES)?;
-        self.goal.validate()?;
+        self.goal.validate().map_err(|error| error.within("goal"))?;
+        Metric::validate_all(&self.metrics)?;
         self.holdout.iter().try_for_each(Holdout::validate)?;
         self.layer.iter().try_for_each(Layer::validate)?;
         for (field, span, shortest) in [

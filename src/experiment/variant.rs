@@ -180,6 +180,10 @@ pub struct Variant {
     pub absences: Vec<(Timestamp, Timestamp)>,
     /// Digests of the latest payloads that it had before this one, since it was first shown.
     pub former_payloads: Vec<u64>,
+    /// The metric whose guardrail has retired it.
+    pub stopped_by: Option<Id>,
+    /// When it was last restored after that. Guardrails judge it by its visitors since.
+    pub judged_since: Option<Timestamp>,
 }
 
 impl Variant {
@@ -202,8 +206,21 @@ impl Variant {
     }
 
     pub(super) fn new(number: VariantNo, id: Id, added: Option<Timestamp>) -> Self {
-        let (payload, prior, retired, absences, former_payloads) = Default::default();
-        Self { number, id, payload, prior, added, retired, weight: 1.0, absences, former_payloads }
+        let (payload, prior, retired, absences, former_payloads, stopped_by, judged_since) =
+            Default::default();
+        Self {
+            number,
+            id,
+            payload,
+            prior,
+            added,
+            retired,
+            weight: 1.0,
+            absences,
+            former_payloads,
+            stopped_by,
+            judged_since,
+        }
     }
 
     /// It as `draft` describes it. One that is retired keeps its payload, so that it can be restored.

@@ -37,7 +37,7 @@ impl Variants {
         Self {
             live_digest: live().fold(0, |sum, variant| {
                 FxBuildHasher
-                    .hash_one(variant.number.0 + 1)
+                    .hash_one((variant.number.0 + 1, variant.absences.last()))
                     .rotate_left(variant.number.0)
                     .wrapping_add(sum)
             }),
@@ -97,11 +97,16 @@ impl Variants {
         Self::new(self.live.iter().map(|&k| self[k].clone()).collect(), self.made)
     }
 
+    /// For a change that no index depends on.
+    pub(super) fn edit(&mut self, position: usize, change: impl FnOnce(&mut Variant)) {
+        change(&mut self.list[position]);
+    }
+
     pub fn control(&self) -> &Variant {
         &self[self.live[0]]
     }
 
-    /// Differs between any two sets of live variants, but by a rare chance.
+    /// Changes whenever a variant joins, leaves or returns, but by a rare chance.
     pub fn live_digest(&self) -> u64 {
         self.live_digest
     }

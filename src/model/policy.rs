@@ -21,6 +21,9 @@ const TEMPERATURE: f64 = 0.7;
 /// leader's visitors, and not only with those of its own periods, so boldness is safer.
 const STEADY_TEMPERATURE: f64 = 0.5;
 
+/// A guardrail compares variants with the control, so a bandit that has one gives the control at least this share.
+const GUARDED_CONTROL_SHARE: f64 = 0.05;
+
 /// An experiment with what is believed of it at one moment. It never changes; it is replaced.
 #[derive(Debug)]
 pub struct Beliefs {
@@ -67,6 +70,12 @@ impl Beliefs {
             return positions.choose_weighted(rng, weight).map_or(positions[0], |&k| k);
         } else if settings.mode == Mode::AbTest || (floors > 0.0 && rng.random::<f64>() < floors) {
             return positions[rng.random_range(..positions.len())];
+        }
+        if settings.has_guardrails()
+            && candidates.includes(variants.live()[0])
+            && rng.random::<f64>() < GUARDED_CONTROL_SHARE
+        {
+            return positions[0];
         }
         let (direction, exploration) = (settings.goal.direction(), settings.exploration);
         let (arms, segment_temperature) = match rng.random::<f64>() < EXPLORING_SHARE {

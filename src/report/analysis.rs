@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 
 use rustc_hash::FxHashMap;
 
+use super::metric_counts::MetricCounts;
 use super::segment_view::SegmentView;
 use super::traffic::Traffic;
 use crate::base::{Error, Result, Segment, Timestamp, VariantNo};
@@ -28,6 +29,8 @@ pub struct Analysis<'a> {
     pub(super) traffic: Option<Vec<Traffic>>,
     /// The timeline of its holdout. Only a whole experiment has one.
     pub(super) holdout: Option<Timeline>,
+    /// The same holds for metrics.
+    pub(super) metrics: Vec<MetricCounts>,
     contest: OnceCell<Contest>,
 }
 
@@ -58,7 +61,9 @@ impl<'a> Analysis<'a> {
             .as_ref()
             .filter(|_| segment.is_root())
             .map(|counts| counts.timeline.clone());
-        Ok(Self { holdout, ..analysis? })
+        let metrics =
+            if segment.is_root() { MetricCounts::all(experiment, counts) } else { Vec::new() };
+        Ok(Self { holdout, metrics, ..analysis? })
     }
 
     pub fn plain(experiment: &'a Experiment, timeline: Timeline, now: Timestamp) -> Self {
@@ -80,6 +85,7 @@ impl<'a> Analysis<'a> {
             traffic,
             contest,
             holdout: None,
+            metrics: Vec::new(),
         }
     }
 
@@ -105,6 +111,7 @@ impl<'a> Analysis<'a> {
             gain_from_personalising: view.gain_from_personalising(),
             contest: OnceCell::new(),
             holdout: None,
+            metrics: Vec::new(),
         }
     }
 

@@ -1,11 +1,12 @@
 //! The whole report on an experiment, or on one of its segments.
 
 use super::days_left::days_left;
-use super::{Analysis, HoldoutReport, Regret, VariantReport, Verdict};
+use super::{Analysis, HoldoutReport, MetricReport, Regret, VariantReport, Verdict};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Report {
     pub variants: Vec<VariantReport>,
+    pub metrics: Vec<MetricReport>,
     pub regret: Regret,
     pub verdict: Verdict,
     pub holdout: Option<HoldoutReport>,
@@ -19,6 +20,7 @@ impl Report {
         let is_undecided = verdict.winner().is_none() && !verdict.uneven_split;
         Self {
             variants: VariantReport::all(analysis),
+            metrics: MetricReport::all(analysis),
             regret: Regret::of(analysis),
             verdict,
             holdout: HoldoutReport::of(analysis),

@@ -1,12 +1,13 @@
 //! The part of a report that is cheap enough to compute for every experiment on each scrape.
 
-use super::{Analysis, Regret, Verdict};
+use super::{Analysis, MetricReport, Regret, Verdict};
 use crate::base::{Id, VariantNo};
 
 #[derive(Clone, Debug)]
 pub struct Summary {
     /// For the live variants, in order.
     pub variants: Vec<VariantSummary>,
+    pub metrics: Vec<MetricReport>,
     pub regret: f64,
     pub verdict: Verdict,
     pub exposures: u64,
@@ -36,6 +37,7 @@ impl Summary {
         };
         Self {
             variants: variants.live().iter().enumerate().map(summary).collect(),
+            metrics: MetricReport::all(analysis),
             regret: Regret::expected(analysis),
             verdict: Verdict::of(analysis),
             exposures: total.exposures,

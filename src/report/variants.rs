@@ -4,7 +4,7 @@ use super::Analysis;
 use crate::base::Id;
 use crate::counts::Tally;
 use crate::model::{Measure, Posterior};
-use crate::stats::{Beta, Cdf};
+use crate::stats::{Beta, Cdf, Contest};
 
 /// What is known of one variant.
 #[derive(Clone, Debug, PartialEq)]
@@ -35,6 +35,10 @@ pub struct VariantReport {
     pub lift: f64,
     /// The central 95% interval of that lift.
     pub lift_interval: (f64, f64),
+    /// The probability that it does better than the control. `None` for the control, and without data.
+    pub beat_control_probability: Option<f64>,
+    /// In a metric with a guardrail, the probability that it does more harm than that allows.
+    pub breach_probability: Option<f64>,
     /// Its expected value for each exposure, under a value goal.
     pub value_per_exposure: Option<f64>,
     /// How many visitors' orders passed `max_value`.
@@ -112,8 +116,11 @@ impl VariantReport {
                     * analysis.goal_scale(),
                 lift: score.mean() / control.mean() - 1.0,
                 lift_interval: (ratio.0 - 1.0, ratio.1 - 1.0),
+                beat_control_probability: (has_data && index != Some(0))
+                    .then(|| Contest::of(&[score, control], goal.direction()).win_probability[0]),
+                breach_probability: None,
                 value_per_exposure: goal.max_value.map(|max| corrected(score.mean()) * max),
-                capped_count: excess.visitors,
+                capped_count: excess.visitors.max(0) as u64,
                 capped_value: excess.value,
                 score,
             }

@@ -1,9 +1,9 @@
 //! The verdict: whether to stop, and on which variant.
 
-use super::{Analysis, caps, duration, sample_ratio};
-use crate::base::{Id, Timestamp};
+use super::{Analysis, Breach, caps, duration, guardrails, sample_ratio};
+use crate::base::{Id, Result, Timestamp};
 use crate::counts::Tally;
-use crate::experiment::{LifecycleState, Settings, Status};
+use crate::experiment::{Experiment, LifecycleState, Review, Settings, Status};
 use crate::stats::stopping::StoppingRule;
 use crate::stats::{Beta, Contest};
 
@@ -11,6 +11,9 @@ use crate::stats::{Beta, Contest};
 pub(super) const FEWEST_EVENTS: u64 = 20;
 /// A choice that is less likely than this to be the better one is called a tie.
 const CLEAR_WIN: f64 = 0.95;
+
+/// What the history calls a guardrail's action.
+pub const STOP_VARIANT: &str = "stop_variant";
 
 /// Whether an experiment can stop.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,7 +37,9 @@ pub struct Verdict {
     pub relative_expected_loss: f64,
     /// Whether an A/B test's traffic is split more unevenly than chance explains.
     pub uneven_split: bool,
-    /// One plain sentence.
+    /// The variants that guardrails have stopped, or are about to.
+    pub breaches: Vec<Breach>,
+    /// One or two plain sentences.
     pub summary: String,
 }
 
@@ -42,6 +47,27 @@ impl Verdict {
     /// The leader, if it is time to stop.
     pub fn winner(&self) -> Option<&Id> {
         (self.state == VerdictState::Stop).then_some(&self.leader)
+    }
+
+    /// Stops the variants that breach a guardrail, or else finishes the experiment if `review` allows.
+    /// Returns what the history is to call that, if anything has changed.
+    pub(crate) fn act_on(
+        &self,
+        experiment: &mut Experiment,
+        review: Review,
+    ) -> Result<Option<&'static str>> {
+        let (status, live) = (experiment.lifecycle.status, experiment.variants.live().len());
+        for Breach { metric_id, variant_id } in self.breaches.iter().filter(|_| !review.last) {
+            if experiment.variants.live()[1..].contains(&experiment.find(variant_id.as_str())?) {
+                experiment.stop_variant(variant_id, metric_id, review.as_of)?;
+            }
+        }
+        if experiment.variants.live().len() < live {
+            return Ok(Some(STOP_VARIANT));
+        }
+        experiment.act_on(review, self.winner());
+        Ok((experiment.lifecycle.status != status)
+            .then(|| if experiment.winner().is_some() { "conclude" } else { "end" }))
     }
 
     pub(crate) fn of(analysis: &Analysis<'_>) -> Self {
@@ -82,7 +108,20 @@ format!("Nothing to do: it has concluded, and {who} gets \"{}\".", winner.id)
                 None => "Nothing to do: it ended without a winner, and everyone gets the control."
                     .into(),
             },
-            _ => advice,
+            _ => advice, };
+        let breaches = Breach::all(analysis);
+        let summary = match breaches.last().filter(|_| !experiment.has_finished(analysis.now)) {
+            Some(Breach { metric_id, variant_id }) => {
+                let harm = format!(
+                    "A guardrail has stopped \"{variant_id}\", which harms \"{metric_id}\""
+                );
+                if experiment.variants.live().len() > 1 {
+                    format!("{harm}. {summary}")
+                } else {
+                    format!("{harm}, and everyone gets the control.")
+                }
+            }
+            None => summary,
         };
         let relative_expected_loss = f64::from(analysis.has_data()) * table.relative_loss(leader);
         Self {
@@ -90,6 +129,7 @@ format!("Nothing to do: it has concluded, and {who} gets \"{}\".", winner.id)
             leader: id(analysis, leader).clone(),
             relative_expected_loss,
             uneven_split,
+            breaches,
             summary,
         }
     }
@@ -144,7 +184,7 @@ fn decide(
     })?;
     let is_enrolling = !analysis.experiment.has_finished(analysis.now);
     if let Some(rival) = caps::uncapped_rival(analysis, choice) {
-        let capped: u64 = analysis.timeline.excess.iter().map(|entry| entry.1.visitors).sum();
+        let capped: i64 = analysis.timeline.excess.iter().map(|entry| entry.1.visitors).sum();
         return Err(format!(
             "Do not decide from this table: max_value capped the orders of {capped} visitors, and without the cap \"{}\" clearly does better.",
             id(analysis, rival)
@@ -162,6 +202,17 @@ fn decide(
         return Err(leads_but(format!(
             "the min_duration of {} has not yet been judged",
             settings.min_duration
+        )));
+    }
+    if let Some((counts, chance)) = guardrails::doubt(analysis, choice) {
+        let (metric, harm) = (
+            &counts.metric.id,
+            counts.metric.guardrail.map_or(0.0, |guardrail| guardrail.max_harm),
+        );
+        let (harm, chance, needed) =
+            (percent(harm), percent(chance), percent(guardrails::PLAUSIBLE));
+        return Err(leads_but(format!(
+            "the chance that it harms \"{metric}\" by more than {harm} is still {chance}, and must fall below {needed}"
         )));
     }
     let closed = analysis.closed_scores();

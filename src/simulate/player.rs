@@ -38,6 +38,8 @@ pub(super) fn play(scenario: &ScenarioFile, seed: u64) -> Result<Policies<Run>> 
                 (low..=high).contains(&(banditd.gain.0 / banditd.gain.1 / (1.0 - holdout.share))),
             )
         });
+    let stopped = report.variants.iter().filter(|row| row.retired).map(|row| row.exposure_count);
+    banditd.stopped_after = scenario.experiment.has_guardrails().then(|| stopped.min());
     banditd.reported_regret = Some(report.regret);
     banditd.coverage = scenario.segments.map(|_| coverage(&world, &policy, end)).transpose()?;
     let baseline =
@@ -105,6 +107,11 @@ fn play_policy<P: Policy>(
         run.regret += best - worth(variant);
         let control = worth(phase.live[offered[0]]);
         run.gain = (run.gain.0 + worth(variant) - control, run.gain.1 + control);
+        for (metric, &rate) in &scenario.variants[variant].metric_rates {
+            if rng.random_bool(rate) {
+                policy.convert_in(&receipt, metric, now)?;
+            }
+        }
         if visitor.reluctance < world.rate(&phase, time_effect, visitor.page, variant) {
             let (value, delay) = world.order(variant, &mut rng);
             on_their_way.insert((now + delay, served), (receipt, value));

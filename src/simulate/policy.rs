@@ -10,7 +10,7 @@ use super::world::World;
 use crate::attribution::{
     AssignmentContext, AttributionState, Conversion, Draw, Impression, Visitor,
 };
-use crate::base::{Result, Segment, Shard, Timestamp, Uid, VariantNo};
+use crate::base::{Id, MetricNo, Result, Segment, Shard, Timestamp, Uid, VariantNo};
 use crate::counts::{Count, ExperimentCounts, PeriodClock};
 use crate::engine::Aggregates;
 use crate::experiment::{Eligibility, Experiment, Visit};
@@ -45,6 +45,16 @@ pub(super) trait Policy {
         rng: &mut SmallRng,
     ) -> Result<(usize, Self::Receipt)>;
     fn convert(&mut self, receipt: Self::Receipt, value: f64, now: Timestamp) -> Result<()>;
+    /// Tells it of a visitor's conversion in a metric, which comes at once.
+    fn convert_in(
+        &mut self,
+        _receipt: &Self::Receipt,
+        _metric: &Id,
+        _now: Timestamp,
+    ) -> Result<()> {
+        Ok(())
+    }
+
     /// The highest of the variants' win probabilities.
     fn confidence(&self, now: Timestamp) -> Result<f64>;
 
@@ -100,6 +110,31 @@ impl<'a> Banditd<'a> {
         }
     }
 
+    fn credit(
+        &mut self,
+        receipt: &Option<(VariantNo, Impression)>,
+        metric: MetricNo,
+        value: f64,
+        now: Timestamp,
+    ) -> Result<()> {
+        let Some((variant, impression)) = receipt else { return Ok(()) };
+        let Some(exposure) = impression.immediate_exposure() else { return Ok(()) };
+        let (conversion, mut state) = (
+            Conversion { value: Some(value), ..Conversion::default() },
+            AttributionState::new(Uid(0), impression),
+        );
+        let effects = state.credit(
+            &conversion,
+            [metric].into_iter().collect(),
+            &self.beliefs.experiment,
+            now,
+        )?;
+        for increment in effects.into_iter().filter_map(|effect| effect.increment) {
+            self.record(impression.count(*variant, exposure, increment));
+        }
+        Ok(())
+    }
+
     fn follow_log(&mut self) {
         self.aggregates.add(self.log.iter(), self.logged);
         self.log.clear();
@@ -136,10 +171,7 @@ impl Policy for Banditd<'_> {
         self.fit_segments(now);
         if let Some(review) = self.aggregates.due_review(now) {
             let verdict = Verdict::of(&self.analysis(&Segment::default(), review.as_of)?);
-            self.change(now, |experiment| {
-                experiment.act_on(review, verdict.winner());
-                Ok(())
-            })?;
+            self.change(now, |experiment| verdict.act_on(experiment, review).map(drop))?;
         }
         self.beliefs = self.aggregates.beliefs(now);
         Ok(())
@@ -181,15 +213,12 @@ impl Policy for Banditd<'_> {
     }
 
     fn convert(&mut self, receipt: Self::Receipt, value: f64, now: Timestamp) -> Result<()> {
-        let Some((variant, impression)) = receipt else { return Ok(()) };
-        let Some(exposure) = impression.immediate_exposure() else { return Ok(()) };
-        let conversion = Conversion { value: Some(value), ..Conversion::default() };
-        let (mut state, settings) =
-            (AttributionState::new(Uid(0), &impression), &self.beliefs.experiment.settings);
-        if let (_, Some(increment)) = state.credit(exposure, &conversion, settings, now)? {
-            self.record(impression.count(variant, exposure, increment));
-        }
-        Ok(())
+        self.credit(&receipt, MetricNo::GOAL, value, now)
+    }
+
+    fn convert_in(&mut self, receipt: &Self::Receipt, metric: &Id, now: Timestamp) -> Result<()> {
+        let metric = self.beliefs.experiment.metrics.number_of(metric.as_str());
+        metric.map_or(Ok(()), |metric| self.credit(receipt, metric, 0.0, now))
     }
 
     fn confidence(&self, now: Timestamp) -> Result<f64> {

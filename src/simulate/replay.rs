@@ -35,6 +35,7 @@ impl PastTest {
                 prior: None,
                 delay: None,
                 weight: 1.0,
+                metric_rates: Default::default(),
             })
         };
         Ok(ScenarioFile {

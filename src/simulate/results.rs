@@ -20,6 +20,8 @@ pub(super) struct Run {
     pub gain: (f64, f64),
     pub holdout_coverage: Option<f64>,
     pub uneven_split: Option<bool>,
+    /// With guardrails: how many visitors a variant had had when one stopped it, if one did.
+    pub stopped_after: Option<Option<u64>>,
 }
 
 /// How a run stood when the verdict said stop.
@@ -92,6 +94,12 @@ pub struct Score {
     /// The share of an A/B test's runs that ended with `uneven_split` set.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub uneven_split_share: Option<f64>,
+    /// The share of runs in which a guardrail stopped a variant.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub breach_share: Option<f64>,
+    /// How many visitors that variant had had, in the median of all runs, if that got there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub median_visitors_to_breach: Option<u64>,
     /// The runs that stopped at a verdict.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stops: Option<Stops>,
@@ -142,7 +150,14 @@ impl Results {
             let mean = |of: &dyn Fn(&Run) -> Option<f64>| {
                 runs().map(of).sum::<Option<f64>>().map(|sum| sum / count)
             };
+            let mut stopped: Vec<u64> =
+                runs().filter_map(|run| run.stopped_after.flatten()).collect();
+            stopped.sort_unstable();
             Score {
+                breach_share: mean(&|run| {
+                    run.stopped_after.map(|after| f64::from(after.is_some()))
+                }),
+                median_visitors_to_breach: stopped.get(count as usize / 2).copied(),
                 regret: runs().map(|run| run.regret).sum::<f64>() / divisor,
                 conversions: runs().map(|run| run.conversions as f64).sum::<f64>() / divisor,
                 confident_share: runs().filter(|run| run.confident).count() as f64 / count,

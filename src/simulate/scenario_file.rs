@@ -1,5 +1,7 @@
 //! The scenario file. `docs/simulator.md` describes it for users.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 
 use crate::base::{Error, Id, Result, Segment, Span, Timestamp, Uid, limits, require};
@@ -55,6 +57,9 @@ pub struct TrueVariant {
     #[serde(default = "one")]
     pub weight: f64,
     pub delay: Option<Delay>,
+    /// By the id of each of the experiment's metrics.
+    #[serde(default)]
+    pub metric_rates: BTreeMap<Id, f64>,
 }
 
 /// A kind of visitor.
@@ -209,6 +214,19 @@ impl TrueVariant {
         within("joins_day", self.joins_day, 0.0, scenario.days)?;
         within("mean_value", self.mean_value.unwrap_or(1.0), 1e-9, 1e15)?;
         self.delay.map_or(Ok(()), Delay::validate)?;
+        for (id, &rate) in &self.metric_rates {
+            let metric = scenario.experiment.metrics.iter().find(|metric| metric.id == *id);
+            require(
+                metric.is_some_and(|metric| metric.max_value.is_none()),
+                "metric_rates",
+                || {
+                    format!(
+                        "\"{id}\" is not one of the experiment's metrics of the conversion kind"
+                    )
+                },
+            )?;
+            within("metric_rates", rate, 0.0, 1.0)?;
+        }
         let needed = scenario.experiment.goal.max_value.is_some();
         require(self.mean_value.is_some() || !needed, "mean_value", || {
             "is required under a value goal".into()

@@ -13,6 +13,9 @@ impl Beta {
     /// Beta(1, 1): every rate is equally likely.
     pub const FLAT: Self = Self { alpha: 1.0, beta: 1.0 };
 
+    /// Beta(½, ½), which lets the counts speak even when they are few.
+    pub(crate) const JEFFREYS: Self = Self { alpha: 0.5, beta: 0.5 };
+
     /// `None` unless both parameters are positive and finite.
     pub fn new(alpha: f64, beta: f64) -> Option<Self> {
         (alpha > 0.0 && beta > 0.0 && (alpha + beta).is_finite()).then_some(Self { alpha, beta })

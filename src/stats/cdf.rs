@@ -64,6 +64,16 @@ impl Cdf {
         (self.quantile(0.025), self.quantile(0.975))
     }
 
+    /// The probability that this rate is below `ratio` times an independent `other`.
+    pub fn ratio_below(&self, other: &Self, ratio: f64) -> f64 {
+        if self.relative_variance < other.relative_variance {
+            return 1.0 - other.ratio_below(self, 1.0 / ratio);
+        }
+        let below =
+            other.knots.iter().map(|knot| knot.mass * self.below(ratio * logistic(knot.log_odds)));
+        below.sum::<f64>().clamp(0.0, 1.0)
+    }
+
     /// The central 95% interval of this rate divided by an independent `other`.
     pub fn ratio_interval(&self, other: &Self) -> (f64, f64) {
         // The sum runs over the narrower belief, so that the wider one is smooth between knots.

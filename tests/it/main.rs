@@ -26,6 +26,7 @@ mod layering;
 mod lifecycle;
 mod limits;
 mod managing;
+mod metrics;
 mod nodes;
 mod operations;
 mod readme;

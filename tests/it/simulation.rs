@@ -150,3 +150,11 @@ fn the_command_repeats_by_seed_draws_a_plot_and_names_a_bad_line() {
         banditd(&format!("simulate {bad}")).fails(&[line]);
     }
 }
+
+#[test]
+fn a_guardrail_stops_harm_soon_and_leaves_the_harmless_alone() {
+    let harmful = play("guardrail", 20, |text| text.replace("days = 30", "days = 2")).banditd;
+    assert!(harmful.breach_share == Some(1.0) && harmful.median_visitors_to_breach <= Some(500));
+    let harmless = play("harmless", 10, |text| text.replace("days = 30", "days = 5")).banditd;
+    assert_eq!(harmless.breach_share, Some(0.0));
+}

@@ -51,3 +51,8 @@ fn splitting_traffic_goes_as_the_manual_says() {
 fn a_first_bandit_goes_as_the_manual_says() {
     follow(include_str!("../../docs/first-bandit.md"));
 }
+
+#[test]
+fn metrics_guardrails_and_refunds_go_as_the_manual_says() {
+    follow(include_str!("../../docs/metrics.md"));
+}

@@ -112,3 +112,15 @@ fn three_nodes_tell_of_each_event_once() {
     let nodes = [(); 3].map(|()| serve(&directory, &format!("{flag} --store {}", valkey.url())));
     each_event_is_told_once(&nodes, &received);
 }
+
+#[test]
+fn a_guardrail_tells_what_it_has_stopped_and_why() {
+    let (directory, (flag, received)) = (tempfile::tempdir().unwrap(), receiver(&[]));
+    let server = serve(&directory, &flag);
+    server.create("e", &["a", "b"], json!({ "metrics": [{ "id": "errors", "minimize": true, "guardrail": { "maxHarm": 0.1 } }] }));
+    server.import(&[("a", 6, 500), ("b", 60, 500)], json!({ "metricId": "errors" }));
+    let told = std::iter::repeat_with(|| next(&received).1)
+        .find(|body| body["type"] == "guardrail.breached")
+        .unwrap();
+    assert_eq!([&told["data"]["variantId"], &told["data"]["metricId"]], ["b", "errors"]);
+}

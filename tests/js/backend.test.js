@@ -22,6 +22,19 @@ test("on a server each call names its visitor, and an order counts once", async 
   assert.deepEqual([await order(), await order(), await server.totals("e")], ["OUTCOME_RECORDED", "OUTCOME_DUPLICATE", "1/2"]);
 });
 
+test("an event credits each metric that names it, and a refund takes it back", async (t) => {
+  const server = await startServer(t);
+  await server.create("e", { goal: { event: "buy" }, metrics: [{ id: "revenue", event: "buy", kind: "GOAL_KIND_VALUE", maxValue: 500 }] });
+  const client = createClient({ url: server.url, key: "server", timeout: 10_000, onError: assert.ifError });
+  await client.choose("e", "a", { unitId: 7 });
+  const credits = await client.track("buy", { unitId: 7, value: 40, rewardId: 1001 });
+  assert.deepEqual(credits.map(({ metricId }) => metricId), ["", "revenue"]);
+  await client.refund(1001, { unitId: 7, event: "buy", value: 15, refundId: 1 });
+  assert.equal(await server.totals("e"), "1/1");
+  await client.refund(1001, { unitId: 7, event: "buy" });
+  assert.equal(await server.totals("e"), "0/1");
+});
+
 test("numbers serve as ids, nulls as nothing, and one bad choice fails only itself", async (t) => {
   const server = await startServer(t);
   await server.create("e", { goal: { event: "buy", kind: "GOAL_KIND_VALUE", maxValue: 500 } });

@@ -4,7 +4,9 @@ use super::values::{from_json, timestamp};
 use crate::api::proto;
 use crate::attribution::Outcome;
 use crate::base::{Error, Result, Segment, check_length, limits, require};
-use crate::engine::serve::{Choice, ChoiceRequest, ExperimentCredit, RewardRequest, RewardTarget};
+use crate::engine::serve::{
+    Choice, ChoiceRequest, ExperimentCredit, RefundRequest, RewardRequest, RewardTarget,
+};
 use crate::experiment::{Reason, Visit};
 
 fn check_count(field: &str, list: &[String], most: usize) -> Result<()> {
@@ -52,6 +54,41 @@ impl From<Choice> for proto::ChooseResponse {
     }
 }
 
+fn target(decision_id: String, unit_id: String) -> Result<RewardTarget> {
+    match (decision_id.is_empty(), unit_id.is_empty()) {
+        (false, true) => Ok(RewardTarget::Decision(decision_id)),
+        (true, false) => Ok(RewardTarget::Unit(unit_id)),
+        (true, true) => Err(Error::invalid("decision_id", "is required, or else unit_id")),
+        (false, false) => {
+            Err(Error::invalid("unit_id", "cannot go with a decision_id; send one of them"))
+        }
+    }
+}
+
+impl TryFrom<proto::RefundRequest> for RefundRequest {
+    type Error = Error;
+
+    fn try_from(request: proto::RefundRequest) -> Result<Self> {
+        let proto::RefundRequest {
+            experiment_id,
+            unit_id,
+            decision_id,
+            event,
+            reward_id,
+            refund_id,
+            value,
+        } = request;
+        Ok(Self {
+            target: target(decision_id, unit_id)?,
+            experiment_id,
+            event,
+            reward_id,
+            refund_id,
+            value,
+        })
+    }
+}
+
 impl TryFrom<proto::RewardRequest> for RewardRequest {
     type Error = Error;
 
@@ -66,23 +103,12 @@ impl TryFrom<proto::RewardRequest> for RewardRequest {
             event_time,
             pending_exposures,
             skip_experiment_ids,
+            require_known_event,
         } = request;
         check_count("pending_exposures", &pending_exposures, limits::REWARD_LIST)?;
         check_count("skip_experiment_ids", &skip_experiment_ids, limits::REWARD_LIST)?;
-        let target = match (decision_id.is_empty(), unit_id.is_empty()) {
-            (false, true) => RewardTarget::Decision(decision_id),
-            (true, false) => RewardTarget::Unit(unit_id),
-            (true, true) => {
-                return Err(Error::invalid("decision_id", "is required, or else unit_id"));
-            }
-            (false, false) => {
-                return Err(Error::invalid(
-                    "unit_id",
-                    "cannot go with a decision_id; send one of them",
-                ));
-            }
-        };
-        let event_time = timestamp("event_time", event_time)?;
+        let (target, event_time) =
+            (target(decision_id, unit_id)?, timestamp("event_time", event_time)?);
         Ok(Self {
             target,
             experiment_id,
@@ -92,6 +118,7 @@ impl TryFrom<proto::RewardRequest> for RewardRequest {
             event_time,
             pending_exposures,
             skip_experiment_ids,
+            require_known_event,
         })
     }
 }
@@ -105,16 +132,18 @@ impl From<Outcome> for proto::Outcome {
             Outcome::Late => Self::Late,
             Outcome::NotExposed => Self::NotExposed,
             Outcome::OtherEvent => Self::OtherEvent,
+            Outcome::AwaitingOrder => Self::AwaitingOrder,
         }
     }
 }
 
 impl From<&ExperimentCredit> for proto::Credit {
     fn from(credit: &ExperimentCredit) -> Self {
-        let (experiment, variant) = credit.ids();
+        let (experiment, variant, metric) = credit.ids();
         Self {
             experiment_id: experiment.as_str().into(),
             variant_id: variant.map(|id| id.as_str().into()).unwrap_or_default(),
+            metric_id: metric.map(|id| id.as_str().into()).unwrap_or_default(),
             outcome: proto::Outcome::from(credit.credit.outcome).into(),
         }
     }

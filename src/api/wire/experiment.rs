@@ -9,8 +9,8 @@ use super::{each_of, known};
 use crate::api::proto;
 use crate::base::{Error, Id, Result, Timestamp};
 use crate::experiment::{
-    BrowserAccess, Draft, Experiment, Goal, GoalKind, Holdout, Layer, LifecycleState, Mode,
-    Revision, Settings, VariantDraft, check_prior,
+    BrowserAccess, Draft, Experiment, Goal, GoalKind, Guardrail, Holdout, Layer, LifecycleState,
+    Metric, Mode, Revision, Settings, VariantDraft, check_prior,
 };
 
 impl TryFrom<proto::Variant> for VariantDraft {
@@ -46,6 +46,45 @@ impl From<VariantDraft> for proto::Variant {
     }
 }
 
+fn read_kind(field: &str, number: i32) -> Result<GoalKind> {
+    Ok(match known(field, number)? {
+        proto::GoalKind::Unspecified | proto::GoalKind::Conversion => GoalKind::Conversion,
+        proto::GoalKind::Value => GoalKind::Value,
+    })
+}
+
+fn write_kind(kind: GoalKind) -> i32 {
+    i32::from(match kind {
+        GoalKind::Conversion => proto::GoalKind::Conversion,
+        GoalKind::Value => proto::GoalKind::Value,
+    })
+}
+
+impl TryFrom<proto::Metric> for Metric {
+    type Error = Error;
+
+    fn try_from(
+        proto::Metric { id, event, kind, minimize, max_value, guardrail }: proto::Metric,
+    ) -> Result<Self> {
+        let guardrail = guardrail.map(|proto::Guardrail { max_harm }| Guardrail { max_harm });
+        Ok(Self {
+            id: Id::parse("id", &id)?,
+            event,
+            kind: read_kind("kind", kind)?,
+            minimize,
+            max_value,
+            guardrail,
+        })
+    }
+}
+
+impl From<Metric> for proto::Metric {
+    fn from(Metric { id, event, kind, minimize, max_value, guardrail }: Metric) -> Self {
+        let guardrail = guardrail.map(|Guardrail { max_harm }| proto::Guardrail { max_harm });
+        Self { id: id.to_string(), event, kind: write_kind(kind), minimize, max_value, guardrail }
+    }
+}
+
 impl TryFrom<proto::Experiment> for Draft {
     type Error = Error;
 
@@ -63,18 +102,14 @@ impl TryFrom<proto::Experiment> for Draft {
             holdout: given.holdout.map(holdout).transpose()?,
             layer: given.layer.map(layer).transpose()?,
             description: given.description,
+            metrics: each_of("metrics", given.metrics)?,
             mode: match known("mode", given.mode)? {
                 proto::Mode::Unspecified | proto::Mode::Bandit => Mode::Bandit,
                 proto::Mode::AbTest => Mode::AbTest,
             },
             goal: Goal {
                 event: goal.event,
-                kind: match known("goal.kind", goal.kind)? {
-                    proto::GoalKind::Unspecified | proto::GoalKind::Conversion => {
-                        GoalKind::Conversion
-                    }
-                    proto::GoalKind::Value => GoalKind::Value,
-                },
+                kind: read_kind("goal.kind", goal.kind)?,
                 minimize: goal.minimize,
                 max_value: goal.max_value,
             },
@@ -115,10 +150,7 @@ impl From<Draft> for proto::Experiment {
         };
         let text = |id: Option<Id>| id.map(|id| id.to_string()).unwrap_or_default();
         let Goal { event, kind, minimize, max_value } = settings.goal;
-        let kind = match kind {
-            GoalKind::Conversion => proto::GoalKind::Conversion,
-            GoalKind::Value => proto::GoalKind::Value,
-        };
+
         let browser_access = match settings.browser_access {
             BrowserAccess::None => proto::BrowserAccess::None,
             BrowserAccess::Choose => proto::BrowserAccess::Choose,
@@ -129,7 +161,8 @@ impl From<Draft> for proto::Experiment {
             description: settings.description,
             variants: variants.into_iter().map(Into::into).collect(),
             mode: mode.into(),
-            goal: Some(proto::Goal { event, kind: kind.into(), minimize, max_value }),
+            goal: Some(proto::Goal { event, kind: write_kind(kind), minimize, max_value }),
+            metrics: settings.metrics.into_iter().map(Into::into).collect(),
             conversion_window: Some(settings.conversion_window.into()),
             assignment_ttl: settings.assignment_ttl.map(Into::into),
             sticky_per_segment: settings.sticky_per_segment,

@@ -7,8 +7,8 @@ use crate::base::{Error, Result, Segment};
 use crate::counts::{ImportRow, Tally};
 use crate::experiment::CandidateSet;
 use crate::report::{
-    HoldoutReport, Regret, Report, SegmentOrder, SegmentSummary, VariantReport, Verdict,
-    VerdictState,
+    Breach, HoldoutReport, MetricReport, Regret, Report, SegmentOrder, SegmentSummary,
+    VariantReport, Verdict, VerdictState,
 };
 
 fn signed(count: u64) -> i64 {
@@ -25,8 +25,26 @@ impl From<Report> for proto::Report {
                 ..report.verdict.into()
             }),
             holdout: report.holdout.map(Into::into),
+            metrics: report.metrics.into_iter().map(Into::into).collect(),
             ..Self::default()
         }
+    }
+}
+
+impl From<MetricReport> for proto::MetricReport {
+    fn from(MetricReport { id, minimize, max_harm, variants }: MetricReport) -> Self {
+        Self {
+            id: id.to_string(),
+            minimize,
+            max_harm,
+            variants: variants.into_iter().map(Into::into).collect(),
+        }
+    }
+}
+
+impl From<Breach> for proto::Breach {
+    fn from(Breach { metric_id, variant_id }: Breach) -> Self {
+        Self { metric_id: metric_id.to_string(), variant_id: variant_id.to_string() }
     }
 }
 
@@ -51,6 +69,8 @@ impl From<VariantReport> for proto::VariantReport {
             value_per_exposure: variant.value_per_exposure,
             capped_count: signed(variant.capped_count),
             capped_value: variant.capped_value,
+            beat_control_probability: variant.beat_control_probability,
+            breach_probability: variant.breach_probability,
         }
     }
 }
@@ -86,7 +106,8 @@ impl From<Regret> for proto::Regret {
 
 impl From<Verdict> for proto::Verdict {
     fn from(verdict: Verdict) -> Self {
-        let Verdict { state, leader, relative_expected_loss, uneven_split, summary } = verdict;
+        let Verdict { state, leader, relative_expected_loss, uneven_split, breaches, summary } =
+            verdict;
         let state = match state {
             VerdictState::NotEnoughData => proto::VerdictState::NotEnoughData,
             VerdictState::Continue => proto::VerdictState::Continue,
@@ -99,6 +120,7 @@ impl From<Verdict> for proto::Verdict {
             summary,
             uneven_split,
             days_left: None,
+            breaches: breaches.into_iter().map(Into::into).collect(),
         }
     }
 }
@@ -153,14 +175,24 @@ impl TryFrom<proto::CountRow> for ImportRow {
         };
         let (segment, time) = (Segment::parse(&row.segment)?, timestamp("time", row.time)?);
         let candidates = CandidateSet(row.candidate_set);
-        Ok(Self { variant_id: row.variant_id, segment, time, candidates, tally })
+        Ok(Self {
+            variant_id: row.variant_id,
+            metric_id: row.metric_id,
+            segment,
+            time,
+            candidates,
+            tally,
+        })
     }
 }
 
 impl From<ImportRow> for proto::CountRow {
-    fn from(ImportRow { variant_id, segment, time, candidates, tally }: ImportRow) -> Self {
+    fn from(
+        ImportRow { variant_id, metric_id, segment, time, candidates, tally }: ImportRow,
+    ) -> Self {
         Self {
             variant_id,
+            metric_id,
             segment: segment.parts(),
             time: time.map(Into::into),
             candidate_set: candidates.0,

@@ -2,6 +2,7 @@
 //! agree on every answer, and on the counts after every step.
 
 mod plain;
+mod refunds;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

@@ -12,6 +12,7 @@ pub const TTL: i64 = 6 * HOUR;
 pub const MAX_VALUE: f64 = 100.0;
 pub const UNITS: usize = 4;
 const GRACE: i64 = 72 * HOUR;
+const REFUNDABLE: i64 = 90 * 24 * HOUR;
 const LINKS_LAST: i64 = 90 * 24 * HOUR;
 
 /// There is one experiment of each kind. All but `Clicks` have a value goal.
@@ -61,6 +62,10 @@ pub struct Choice {
     value: Option<f64>,
     replaced_by: Option<usize>,
     follows: Option<usize>,
+    /// Until then a refund may come by it, so it is not forgotten.
+    refundable: Option<i64>,
+    /// The orders that it has counted itself.
+    own_orders: BTreeSet<u8>,
 }
 
 /// A person, an experiment, and a page if that matters.
@@ -123,7 +128,8 @@ impl Plain {
             (true, Some(_), Kind::AbTest) => None,
             (true, Some(_), _) => Some(TTL),
         };
-        let (exposed, orders, value, replaced_by, follows) = Default::default();
+        let (exposed, orders, value, replaced_by, follows, refundable, own_orders) =
+            Default::default();
         let mut new = Choice {
             request,
             variant,
@@ -134,6 +140,8 @@ impl Plain {
             value,
             replaced_by,
             follows,
+            refundable,
+            own_orders,
         };
         let index = self.choices.len();
         if let Some(old_index) = self.seat(request).and_then(|seat| self.seats.insert(seat, index))
@@ -141,6 +149,7 @@ impl Plain {
             let old = &mut self.choices[old_index];
             new.orders = old.orders.iter().copied().filter(Option::is_some).collect();
             new.follows = old.exposed.map(|_| old_index).or(old.follows).filter(|_| request.defer);
+            new.refundable = old.refundable.filter(|&until| self.now <= until);
             old.replaced_by = (request.kind == Kind::AbTest).then_some(index);
         }
         self.choices.push(new);
@@ -162,21 +171,40 @@ impl Plain {
     }
 
     /// `by_id` says that the caller has this very choice's decision id.
-    pub fn reward(&mut self, index: usize, mut order: Order, by_id: bool) -> Outcome {
-        let Choice { request, made, exposed, replaced_by, follows, .. } = self.choices[index];
+    pub fn reward(&mut self, index: usize, order: Order, by_id: bool) -> Outcome {
+        self.credit(index, order, by_id).0
+    }
+
+    /// Also returns until when the choice that holds the order is kept, if one does.
+    fn credit(&mut self, index: usize, order: Order, by_id: bool) -> (Outcome, Option<i64>) {
+        let Choice { request, exposed, replaced_by, follows, .. } = self.choices[index];
+        if request.kind != Kind::Clicks && order.value.is_none() {
+            return (Outcome::OtherEvent, None);
+        } else if let Some(other) = replaced_by.or(follows.filter(|_| exposed.is_none() && !by_id))
+        {
+            let (outcome, until) = self.credit(other, order, false);
+            let choice = &mut self.choices[index];
+            choice.refundable = choice.refundable.max(until);
+            if until.is_some() && replaced_by.is_none() && outcome.has_order() {
+                choice.orders.insert(order.id);
+            }
+            return (outcome, until);
+        }
+        let outcome = self.credit_own(index, order, by_id);
+        let choice = &self.choices[index];
+        (
+            outcome,
+            choice
+                .refundable
+                .filter(|_| order.id.is_some_and(|id| choice.own_orders.contains(&id))),
+        )
+    }
+
+    fn credit_own(&mut self, index: usize, mut order: Order, by_id: bool) -> Outcome {
+        let Choice { request, made, exposed, .. } = self.choices[index];
         let (now, has_values) = (self.now, request.kind != Kind::Clicks);
         let is_before = |order: Order, time: i64| order.age.is_some_and(|age| now - age + 5 < time);
-        if has_values && order.value.is_none() {
-            return Outcome::OtherEvent;
-        } else if let Some(other) = replaced_by {
-            return self.reward(other, order, false);
-        } else if let (None, false, Some(earlier)) = (exposed, by_id, follows) {
-            let outcome = self.reward(earlier, order, false);
-            if order.id.is_some() && matches!(outcome, Outcome::Recorded | Outcome::Capped) {
-                self.choices[index].orders.insert(order.id);
-            }
-            return outcome;
-        } else if exposed.is_none() {
+        if exposed.is_none() {
             if !by_id || is_before(order, made) {
                 return Outcome::NotExposed;
             } else if self.expose(index) == Outcome::Late {
@@ -187,14 +215,19 @@ impl Plain {
 
         let choice = &mut self.choices[index];
         let exposed = choice.exposed.unwrap();
-        if choice.orders.contains(&order.id) || (!has_values && choice.value.is_some()) {
+        let is_repeat = !has_values && choice.value.is_some();
+        let unless_repeat = |outcome| if is_repeat { Outcome::Duplicate } else { outcome };
+        if choice.orders.contains(&order.id) {
             return Outcome::Duplicate;
         } else if now - order.age.unwrap_or(0) > exposed + WINDOW || now > exposed + WINDOW + GRACE
         {
-            return Outcome::Late;
+            return unless_repeat(Outcome::Late);
         } else if is_before(order, exposed) {
-            return Outcome::NotExposed;
+            return unless_repeat(Outcome::NotExposed);
         }
+        choice.own_orders.extend(order.id);
+        choice.refundable =
+            choice.refundable.max(order.id.map(|_| now - order.age.unwrap_or(0) + REFUNDABLE));
         let before = choice.value;
         let wanted = before.unwrap_or(0.0) + order.value.filter(|_| has_values).unwrap_or(0.0);
         let (old, new) = (before.unwrap_or(0.0), wanted.min(MAX_VALUE));
@@ -210,7 +243,7 @@ impl Plain {
                 value_square: new * new - old * old,
             },
         );
-        if new < wanted { Outcome::Capped } else { Outcome::Recorded }
+        unless_repeat(if new < wanted { Outcome::Capped } else { Outcome::Recorded })
     }
 
     /// One outcome for each choice that the unit holds in the experiment.
@@ -250,6 +283,8 @@ impl Plain {
             });
             let [winner, loser] = self.choices.get_disjoint_mut(both).unwrap();
             winner.orders.extend(&loser.orders);
+            winner.refundable =
+                winner.refundable.max(loser.refundable.filter(|&until| self.now <= until));
             winner.follows = winner.follows.or(loser.follows.take());
             loser.replaced_by = Some(both[0]);
             self.seats.insert((person, kind, page), both[0]);
@@ -270,8 +305,10 @@ impl Plain {
     /// Forgets what can no longer count.
     pub fn expire(&mut self) {
         let now = self.now;
-        let is_settled =
-            |choice: &Choice| choice.exposed.is_none_or(|time| time + WINDOW + GRACE < now);
+        let is_settled = |choice: &Choice| {
+            choice.exposed.is_none_or(|time| time + WINDOW + GRACE < now)
+                && choice.refundable.is_none_or(|until| until < now)
+        };
         let is_over = |&index: &usize| {
             !self.is_sticky(&self.choices[index]) && is_settled(&self.choices[index])
         };
@@ -283,6 +320,7 @@ impl Plain {
                 choice.exposed = choice.exposed.filter(|_| !choice.request.defer);
                 (choice.orders, choice.value, choice.replaced_by, choice.follows) =
                     Default::default();
+                (choice.refundable, choice.own_orders) = Default::default();
             }
         }
         for (person, linked) in self.last_linked.clone() {

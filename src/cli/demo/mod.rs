@@ -86,9 +86,18 @@ impl Demo {
 /// What the experiments are there to find out.
 fn true_rate(variant: &str, category: &str) -> f64 {
     match (variant, category) {
-        ("weekend", _) | ("outdoors", "kayaks") | ("studio", "clothing") => 0.06,
+        ("weekend" | "one-click", _) | ("outdoors", "kayaks") | ("studio", "clothing") => 0.06,
         ("shipping" | "reserve", _) => 0.048,
         _ => 0.04,
+    }
+}
+
+/// The button that sells most also fails most, so its guardrail stops it.
+fn error_rate(variant: &str) -> f64 {
+    match variant {
+        "one-click" => 0.1,
+        "buy" | "reserve" => 0.012,
+        _ => 0.0,
     }
 }
 
@@ -112,10 +121,17 @@ async fn crowd(engine: Arc<Engine>) {
             .map(request)
             .collect();
         let choices = serve::choose(&engine, &SERVER_ITSELF, requests).await.into_iter().flatten();
-        let converted = choices
-            .filter(|choice| rand::random_bool(true_rate(choice.variant().id.as_str(), page[0])));
-        let rewards =
-            converted.map(|choice| RewardRequest::to(RewardTarget::Decision(choice.decision_id)));
+        let rewards = choices.flat_map(|choice| {
+            let variant = choice.variant().id.as_str();
+            let events =
+                [("purchase", true_rate(variant, page[0])), ("error", error_rate(variant))];
+            events.into_iter().filter(|&(_, rate)| rand::random_bool(rate)).map(
+                move |(event, _)| RewardRequest {
+                    event: event.into(),
+                    ..RewardRequest::to(RewardTarget::Decision(choice.decision_id.clone()))
+                },
+            )
+        });
         serve::reward(&engine, &SERVER_ITSELF, rewards.collect()).await;
     }
 }

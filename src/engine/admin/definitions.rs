@@ -87,7 +87,7 @@ impl Author {
     ) -> Result<()> {
         let revision = Revision::new(experiment, &self.caller.name, action, self.now);
         if self.has_webhooks {
-            notices::tell_of_revision(transaction, &revision)?;
+            notices::tell_of_revision(transaction, &revision, experiment)?;
         }
         transaction.put(keys::revision(experiment.uid, experiment.revision), &revision)?;
         transaction.log(Shard::CATALOG, Event::Defined(experiment.id.clone()));

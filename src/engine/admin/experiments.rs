@@ -59,8 +59,10 @@ pub struct Wanted {
 }
 
 fn evidence_of(state: &ExperimentState, is_kept: bool) -> Evidence {
+    let counts = &state.aggregates.lock().counts;
     Evidence {
-        exposed: state.aggregates.lock().counts.timeline.tallies().map(|entry| entry.0).collect(),
+        exposed: counts.timeline.tallies().map(|entry| entry.0).collect(),
+        measured: counts.measured(),
         is_kept,
     }
 }
@@ -104,7 +106,8 @@ pub async fn change(
     let (state, author) = (get(engine, caller, id).await?, Author::new(engine, caller));
     let now = author.now;
     if matches!(&change, Change::Conclude(winner) if winner.is_empty()) {
-        let verdict = verdict(engine, &state, Review { as_of: now, last: false }).await?;
+        let verdict =
+            verdict(engine, &state, Review { as_of: now, last: false, may_conclude: true }).await?;
         let unsure = || {
             Error::Precondition(format!(
                 "name the winner, since the verdict is: {}",

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::base::{Id, Result, Timestamp};
 use crate::experiment::{Experiment, LifecycleState, Revision};
-use crate::report::{Verdict, VerdictState};
+use crate::report::{STOP_VARIANT, Verdict, VerdictState};
 use crate::store::Transaction;
 use crate::store::schema::{Notice, keys};
 
@@ -51,13 +51,18 @@ fn state_name(state: VerdictState) -> &'static str {
     }
 }
 
+/// A revision leaves out retired variants, so this takes the whole `experiment` too.
 pub(super) fn tell_of_revision(
     transaction: &mut Transaction<'_>,
     revision: &Revision,
+    experiment: &Experiment,
 ) -> Result<()> {
-    let Revision { time, actor, action, experiment } = revision;
+    let Revision { time, actor, action, .. } = revision;
     let (id, state, winner) =
         (&experiment.id, experiment.state(*time), experiment.winner().map(|winner| &winner.id));
+    if action == STOP_VARIANT {
+        return tell_of_breaches(transaction, revision, experiment);
+    }
     let (kind, did) = match action.as_str() {
         "create" if state == LifecycleState::Running => ("started", "started"),
         "create" => ("created", "created"),
@@ -81,6 +86,32 @@ pub(super) fn tell_of_revision(
     let data = json!({ "revision": experiment.revision, "actor": actor, "action": action, "state": state.name(), "winner": winner });
     let text = format!("{actor} {did} \"{id}\".{served}");
     post(transaction, &format!("experiment.{kind}"), id, &described(text, experiment), data, *time)
+}
+
+fn tell_of_breaches(
+    transaction: &mut Transaction<'_>,
+    revision: &Revision,
+    experiment: &Experiment,
+) -> Result<()> {
+    let (id, stopped) =
+        (&experiment.id, experiment.variants.iter().filter(|variant| variant.stopped_by.is_some()));
+    let latest = stopped.clone().map(|variant| variant.retired).max();
+    for variant in stopped.filter(|variant| Some(variant.retired) == latest) {
+        let (variant, metric) = (&variant.id, variant.stopped_by.as_ref().map_or("", Id::as_str));
+        let text = format!(
+            "A guardrail has stopped variant \"{variant}\" of \"{id}\", since it harms \"{metric}\"."
+        );
+        let data = json!({ "revision": experiment.revision, "actor": revision.actor, "action": revision.action, "variantId": variant, "metricId": metric });
+        post(
+            transaction,
+            "guardrail.breached",
+            id,
+            &described(text, experiment),
+            data,
+            revision.time,
+        )?;
+    }
+    Ok(())
 }
 
 pub(super) fn tell_of_deletion(

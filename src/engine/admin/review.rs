@@ -1,4 +1,4 @@
-//! Concluding or ending an experiment when its schedule and its verdict say so.
+//! What the server decides by itself: stopping a variant that does harm, and finishing an experiment.
 
 use std::sync::Arc;
 
@@ -14,23 +14,18 @@ pub async fn review(engine: &Engine, state: &Arc<ExperimentState>) -> Result<()>
     let before = state.experiment();
     let Some(review) = state.due_review(engine.now()) else { return Ok(()) };
     let mut after = Experiment::clone(&before);
-    after.act_on(review, verdict(engine, state, review).await?.winner());
-    if after == *before {
+    let Some(action) = verdict(engine, state, review).await?.act_on(&mut after, review)? else {
         return Ok(());
-    }
-    let (id, outcome) = (before.id.clone(), after.state(engine.now()).name());
-    let (author, action) = (
-        Author::new(engine, &SERVER_ITSELF),
-        if after.winner().is_some() { "conclude" } else { "end" },
-    );
-    let finish = commit(engine, move |transaction| {
+    };
+    let (id, author) = (before.id.clone(), Author::new(engine, &SERVER_ITSELF));
+    let save = commit(engine, move |transaction| {
         let stored = transaction.get(&keys::definition(before.id.as_str()))?;
         let is_unchanged = stored.is_some_and(|stored| stored.etag() == before.etag());
         is_unchanged
             .then(|| author.save(transaction, &before, &mut after.clone(), action))
             .transpose()
     });
-    finish.await?.inspect(|()| tracing::info!("experiment \"{id}\" has {outcome}"));
+    save.await?.inspect(|()| tracing::info!("experiment \"{id}\" has been reviewed: {action}"));
     Ok(())
 }
 

@@ -136,7 +136,7 @@ async fn choose_once(
                             context,
                             &visit,
                             unit,
-                            &|uid| Some(catalog.as_ref()?.find_uid(uid).ok()?.experiment()),
+                            &|uid| catalog.as_ref()?.experiment(uid),
                             &mut rng,
                             |candidates, rng| beliefs.draw(candidates, &visit.segment, rng),
                         )?;

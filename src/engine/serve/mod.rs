@@ -1,4 +1,4 @@
-//! What visitors cause: choices, exposures, rewards and links.
+//! What visitors cause: choices, exposures, rewards, refunds and links.
 //!
 //! These functions check a request, find its experiment, and run a rule of `attribution` in a
 //! transaction. They hold no rule of counting themselves.
@@ -7,10 +7,16 @@ mod access;
 mod catch_up;
 mod choose;
 mod expose;
+mod refund;
 mod reward;
+mod target;
 mod units;
+mod unmatched;
 
 pub use choose::{Choice, ChoiceRequest, choose};
 pub use expose::expose;
-pub use reward::{ExperimentCredit, RewardRequest, RewardTarget, reward};
+pub use refund::{RefundRequest, refund};
+pub use reward::{RewardRequest, reward};
+pub use target::{ExperimentCredit, RewardTarget};
 pub use units::{forget, link};
+pub use unmatched::{nearest, unmatched_events};

@@ -1,24 +1,18 @@
-//! Finding the experiments that a reward is for, and crediting it there.
+//! Crediting a reward in the experiments that it is for.
 
 use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-use super::access::require_access;
 use super::catch_up::with_catching_up;
-use super::expose;
-use crate::attribution::{self, Conversion, Credit, Decision, OrderId, UnitHash};
-use crate::base::{Caller, Error, Id, Result, Timestamp, check_length, limits, require};
+use super::target::{Enrolments, ExperimentCredit, ResolvedTarget, RewardTarget};
+use super::{expose, unmatched};
+use crate::attribution::{self, Conversion, OrderId};
+use crate::base::{Caller, Error, MetricNo, Result, Timestamp, check_length, limits, require};
+use crate::counts::Tally;
+use crate::engine::Engine;
 use crate::engine::state::Catalog;
-use crate::engine::{Engine, ExperimentState};
-use crate::experiment::BrowserAccess;
 use crate::store::{Durability, Transaction};
-
-#[derive(Clone, Debug)]
-pub enum RewardTarget {
-    Decision(String),
-    Unit(String),
-}
 
 /// Text that is empty was not given.
 #[derive(Clone, Debug)]
@@ -32,13 +26,14 @@ pub struct RewardRequest {
     /// Decision ids to expose first.
     pub pending_exposures: Vec<String>,
     pub skip_experiment_ids: Vec<String>,
+    pub require_known_event: bool,
 }
 
 impl RewardRequest {
     /// A plain conversion.
     pub fn to(target: RewardTarget) -> Self {
         let (experiment_id, event, value, reward_id, event_time) = Default::default();
-        let (pending_exposures, skip_experiment_ids) = Default::default();
+        let (pending_exposures, skip_experiment_ids, require_known_event) = Default::default();
         Self {
             target,
             experiment_id,
@@ -48,27 +43,8 @@ impl RewardRequest {
             event_time,
             pending_exposures,
             skip_experiment_ids,
+            require_known_event,
         }
-    }
-}
-
-#[derive(Debug)]
-pub struct ExperimentCredit {
-    state: Arc<ExperimentState>,
-    pub credit: Credit,
-}
-
-impl ExperimentCredit {
-    fn each(state: &Arc<ExperimentState>, credits: impl IntoIterator<Item = Credit>) -> Vec<Self> {
-        credits.into_iter().map(|credit| Self { state: state.clone(), credit }).collect()
-    }
-
-    /// The ids of the experiment and of the variant.
-    pub fn ids(&self) -> (Id, Option<Id>) {
-        let experiment = self.state.experiment();
-        let position =
-            self.credit.variant.and_then(|variant| experiment.variants.position(variant));
-        (experiment.id.clone(), position.map(|position| experiment.variants[position].id.clone()))
     }
 }
 
@@ -113,9 +89,7 @@ async fn reward_once(
     requests: Vec<RewardRequest>,
 ) -> Vec<Result<Vec<ExperimentCredit>>> {
     // A reward by event must not pass over an experiment that another node has just created.
-    let is_by_event = |request: &RewardRequest| {
-        request.experiment_id.is_empty() && matches!(request.target, RewardTarget::Unit(_))
-    };
+    let is_by_event = |request: &RewardRequest| request.target.is_by_event(&request.experiment_id);
     if engine.store.is_shared()
         && requests.iter().any(is_by_event)
         && let Err(error) = engine.sync().await
@@ -129,33 +103,36 @@ async fn reward_once(
     let started: Vec<Result<_>> = requests.into_iter().map(start).collect();
     let mut results = Vec::with_capacity(started.len());
     for committed in started {
-        results.push(async { committed?.await }.await.and_then(|(credits, skipped)| {
+        results.push(async { committed?.await }.await.and_then(|(credits, failure)| {
             for ExperimentCredit { state, credit } in &credits {
-                credit.variant.inspect(|&variant| state.local.note_served(variant, credit.added));
+                let added = if credit.metric == MetricNo::GOAL {
+                    credit.added
+                } else {
+                    Tally::of(0, credit.added.exposures)
+                };
+                if let Some(variant) = credit.variant.filter(|_| added != Tally::default()) {
+                    state.local.note_served(variant, added);
+                }
             }
-            skipped.map_or(Ok(credits), Err)
+            failure.map_or(Ok(credits), Err)
         }));
     }
     results
-}
-
-enum ResolvedTarget {
-    Decision(Arc<ExperimentState>, Decision),
-    Unit(Arc<ExperimentState>, UnitHash),
-    /// Every experiment of the unit whose goal names the event.
-    Event(Arc<Catalog>, UnitHash),
 }
 
 struct CheckedReward {
     target: ResolvedTarget,
     conversion: Conversion,
     skip_experiment_ids: Vec<String>,
+    /// Whether no experiment at all names its event.
+    is_unmatched: bool,
+    /// What the caller is to be told once the event has been noted.
+    refusal: Option<Error>,
     caller: Caller,
     now: Timestamp,
 }
 
-/// The credits to commit, and why an experiment had to be skipped, if one had. The caller is told
-/// of that failure and retries, and another node can then credit that experiment.
+/// The credits to commit, and a failure to report all the same.
 type Credited = (Vec<ExperimentCredit>, Option<Error>);
 
 impl CheckedReward {
@@ -168,9 +145,9 @@ impl CheckedReward {
             reward_id,
             event_time,
             skip_experiment_ids,
+            require_known_event,
             ..
         } = request;
-        check_length("event", &event, limits::TEXT_BYTES)?;
         check_length("reward_id", &reward_id, limits::TEXT_BYTES)?;
         if let Some(value) = value {
             require(value >= 0.0 && value.is_finite(), "value", || {
@@ -180,27 +157,51 @@ impl CheckedReward {
                 "is required with a value: send the order's id, so that a retry counts once".into()
             })?;
         }
-        if caller.is_browser() && event_time.is_some() {
-            return Err(Error::Denied(
-                "the browser key may not set event_time; use the server key".into(),
-            ));
+        for (is_set, field) in
+            [(event_time.is_some(), "event_time"), (require_known_event, "require_known_event")]
+        {
+            if is_set && caller.is_browser() {
+                return Err(Error::Denied(format!(
+                    "the browser key may not set {field}; use the server key"
+                )));
+            }
         }
-        let target = resolve(engine.catalog(), target, &experiment_id, &event)?;
-        let conversion =
-            Conversion { event, value, order: OrderId::of(&reward_id), time: event_time };
-        if let ResolvedTarget::Decision(state, _) | ResolvedTarget::Unit(state, _) = &target {
-            let experiment = state.experiment();
-            require_access(caller, &experiment, BrowserAccess::ChooseAndReward)?;
-            let (id, goal) = (&experiment.id, &experiment.settings.goal);
-            require(
-                !(conversion.matches(goal) && conversion.lacks_value_for(goal)),
-                "value",
-                || format!("is required, since the goal of experiment \"{id}\" is value"),
-            )?;
+        let target = ResolvedTarget::new(engine, caller, target, &experiment_id, &event)?;
+        let (mut is_credited, mut refusal) = (false, None);
+        if let Some(experiment) = target.state().map(|state| state.experiment()) {
+            let (id, named) = (&experiment.id, experiment.credited_by(&event));
+            let needs_value =
+                named.contains(MetricNo::GOAL) && experiment.settings.goal.max_value.is_some();
+            require(value.is_some() || !needs_value, "value", || {
+                format!("is required, since the goal of experiment \"{id}\" is value")
+            })?;
+            is_credited = !named.is_empty();
+            if require_known_event && !is_credited {
+                refusal = unmatched::require_known(
+                    &event,
+                    experiment.events(),
+                    &format!("experiment \"{id}\""),
+                )
+                .err();
+            }
+        } else if require_known_event {
+            refusal = unmatched::require_known(
+                &event,
+                engine.catalog().events().reached_by(caller),
+                "any experiment",
+            )
+            .err();
         }
         Ok(Self {
             target,
-            conversion,
+            is_unmatched: !is_credited && !engine.catalog().events().is_named(&event),
+            refusal,
+            conversion: Conversion {
+                event,
+                value,
+                order: OrderId::of(&reward_id),
+                time: event_time,
+            },
             skip_experiment_ids,
             caller: caller.clone(),
             now: engine.now(),
@@ -209,54 +210,57 @@ impl CheckedReward {
 
     fn credit(&self, transaction: &mut Transaction<'_>) -> Result<Credited> {
         let Self { target, conversion, now, .. } = self;
-        match target {
+        let (state, credits) = match target {
             ResolvedTarget::Decision(state, decision) => {
                 let experiment = state.experiment();
-                let context = state.context(&experiment, *now);
-                let credit = attribution::credit_decision(
-                    transaction,
-                    context,
-                    conversion,
-                    decision.clone(),
-                )?;
-                Ok((ExperimentCredit::each(state, [credit]), None))
+                (
+                    state,
+                    attribution::credit_decision(
+                        transaction,
+                        state.context(&experiment, *now),
+                        conversion,
+                        decision.clone(),
+                    )?,
+                )
             }
             ResolvedTarget::Unit(state, unit) => {
                 let experiment = state.experiment();
-                let context = state.context(&experiment, *now);
-                let credits = attribution::credit_unit(transaction, context, conversion, *unit)?;
-                Ok((ExperimentCredit::each(state, credits), None))
+                let assignments = attribution::assignments_in(transaction, &experiment, *unit)?;
+                (
+                    state,
+                    attribution::credit_assignments(
+                        transaction,
+                        state.context(&experiment, *now),
+                        conversion,
+                        &assignments,
+                    )?,
+                )
             }
             ResolvedTarget::Event(catalog, unit) => {
-                self.credit_by_event(transaction, catalog, *unit)
+                return self.credit_by_event(transaction, catalog, *unit);
             }
+        };
+        if self.is_unmatched {
+            unmatched::note(transaction, state.uid, &conversion.event, *now)?;
         }
+        Ok((ExperimentCredit::each(state, credits).collect(), self.refusal.clone()))
     }
 
     fn credit_by_event(
         &self,
         transaction: &mut Transaction<'_>,
-        catalog: &Catalog,
-        unit: UnitHash,
+        catalog: &Arc<Catalog>,
+        unit: attribution::UnitHash,
     ) -> Result<Credited> {
-        let (mut credits, mut skipped) = (Vec::new(), None);
-        let assignments = attribution::assignments_of(transaction, unit)?;
-        for assignments in assignments.chunk_by(|a, b| a.experiment == b.experiment) {
-            let found = catalog.find_uid(assignments[0].experiment);
-            let state = match found
-                .and_then(|state| state.experiment().require_supported().map(|()| state))
-            {
-                Ok(state) => state,
-                Err(Error::NotFound(_)) => continue,
-                Err(error) => {
-                    skipped = Some(error);
-                    continue;
-                }
-            };
+        let Enrolments { found, skipped } =
+            Enrolments::of(transaction, catalog, &self.caller, unit)?;
+        let (mut credits, event) = (Vec::new(), &self.conversion.event);
+        for (state, assignments) in &found {
             let experiment = state.experiment();
-            if experiment.settings.goal.event == self.conversion.event
+            if self.is_unmatched && !experiment.has_finished(self.now) {
+                unmatched::note(transaction, state.uid, event, self.now)?;
+            } else if experiment.events().any(|own| own == event)
                 && !self.skip_experiment_ids.iter().any(|id| id == experiment.id.as_str())
-                && require_access(&self.caller, &experiment, BrowserAccess::ChooseAndReward).is_ok()
             {
                 let context = state.context(&experiment, self.now);
                 let own = attribution::credit_assignments(
@@ -265,41 +269,13 @@ impl CheckedReward {
                     &self.conversion,
                     assignments,
                 )?;
-                credits.extend(ExperimentCredit::each(&state, own));
+                credits.extend(ExperimentCredit::each(state, own));
             }
         }
-        credits.sort_by_cached_key(ExperimentCredit::ids);
-        Ok((credits, skipped))
+        credits.sort_by_cached_key(|credit| {
+            let (experiment, variant, _) = credit.ids();
+            (experiment, variant)
+        });
+        Ok((credits, skipped.or_else(|| self.refusal.clone())))
     }
-}
-
-fn resolve(
-    catalog: Arc<Catalog>,
-    target: RewardTarget,
-    experiment_id: &str,
-    event: &str,
-) -> Result<ResolvedTarget> {
-    Ok(match target {
-        RewardTarget::Decision(id) => {
-            let decision = catalog.signer.verify(&id)?;
-            let state = catalog.find_uid(decision.experiment)?;
-            let id = &state.experiment().id;
-            require(
-                experiment_id.is_empty() || experiment_id == id.as_str(),
-                "experiment_id",
-                || format!("the decision_id belongs to experiment \"{id}\""),
-            )?;
-            ResolvedTarget::Decision(state, decision)
-        }
-        RewardTarget::Unit(id) if experiment_id.is_empty() => {
-            require(!event.is_empty(), "event", || {
-                "is required where neither decision_id nor experiment_id says what to credit".into()
-            })?;
-            let unit = catalog.signer.unit("unit_id", &id)?;
-            ResolvedTarget::Event(catalog, unit)
-        }
-        RewardTarget::Unit(id) => {
-            ResolvedTarget::Unit(catalog.find(experiment_id)?, catalog.signer.unit("unit_id", &id)?)
-        }
-    })
 }

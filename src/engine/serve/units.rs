@@ -6,11 +6,14 @@ use crate::engine::Engine;
 use crate::store::Durability::Synced;
 
 pub async fn link(engine: &Engine, unit_id: &str, alias_id: &str) -> Result<()> {
-    let (signer, now) = (&engine.catalog().signer, engine.now());
-    let units = [signer.unit("unit_id", unit_id)?, signer.unit("alias_id", alias_id)?];
+    let (catalog, now) = (engine.catalog(), engine.now());
+    let units =
+        [catalog.signer.unit("unit_id", unit_id)?, catalog.signer.unit("alias_id", alias_id)?];
     engine
         .store
-        .transact(Synced, move |transaction| attribution::link(transaction, units, now))
+        .transact(Synced, move |transaction| {
+            attribution::link(transaction, units, &|uid| catalog.experiment(uid), now)
+        })
         .await
 }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::debounced_job::DebouncedJob;
 use super::fit_schedule::FitSchedule;
-use crate::base::{Span, Timestamp};
+use crate::base::{MetricNo, Span, Timestamp};
 use crate::counts::{Count, ExperimentCounts, Tally};
 use crate::experiment::{Experiment, Review};
 use crate::model::{self, Beliefs, FitInput, SegmentModel};
@@ -82,7 +82,10 @@ impl Aggregates {
         let is_known = |count: &&Count| self.experiment.variants.position(count.variant).is_some();
         let counts: Vec<&Count> = counts.filter(is_known).collect();
         self.counts.add_all(&counts);
-        self.total += counts.iter().map(|count| count.tally).sum();
+        for count in counts.iter().filter(|count| count.metric == MetricNo::GOAL) {
+            self.total += count.tally;
+            self.total.withdraw(count.withdrawn);
+        }
         self.changed();
         let (total, before) = (self.total, self.total_at_refit);
         let is_rewarded = (total.conversions, total.value) != (before.conversions, before.value);

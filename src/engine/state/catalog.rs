@@ -7,9 +7,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use dashmap::DashMap;
 use futures_util::TryStreamExt;
-use parking_lot::RwLock;
+use parking_lot::{RwLock, RwLockReadGuard};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::event_index::EventIndex;
 use super::{ExperimentState, Signer};
 use crate::attribution::Owner;
 use crate::base::{Caller, Error, Id, Result, SERVER_ITSELF, Timestamp, Uid};
@@ -39,6 +40,7 @@ pub struct Catalog {
     ordered: Ordered,
     /// Those with `browser_access`.
     public: Ordered,
+    events: RwLock<EventIndex>,
     unreadable: RwLock<BTreeMap<String, Unreadable>>,
     /// Whether a checkpoint or the log held fields that this node has dropped.
     has_unknown_counts: AtomicBool,
@@ -94,6 +96,7 @@ impl Catalog {
             by_uid: DashMap::default(),
             ordered: RwLock::default(),
             public: RwLock::default(),
+            events: RwLock::default(),
             unreadable: RwLock::default(),
             has_unknown_counts: AtomicBool::new(false),
             backlog: AtomicU64::new(0),
@@ -220,6 +223,7 @@ impl Catalog {
             BrowserAccess::None => self.public.write().remove(&experiment.id),
             _ => self.public.write().insert(id(), state.clone()),
         };
+        self.events.write().insert(&experiment);
         self.by_uid.insert(state.uid, state.clone());
         self.ordered.write().insert(id(), state.clone());
         self.by_id.insert(id(), state);
@@ -230,6 +234,7 @@ impl Catalog {
             self.by_uid.remove(&gone.uid);
             self.ordered.write().remove(id);
             self.public.write().remove(id);
+            self.events.write().remove(id);
         }
     }
 
@@ -260,6 +265,14 @@ impl Catalog {
                 || Error::NotFound("the experiment of this decision has been deleted".into());
             self.first_unreadable().unwrap_or_else(deleted)
         })
+    }
+
+    pub fn experiment(&self, uid: Uid) -> Option<Arc<Experiment>> {
+        self.by_uid(uid).map(|state| state.experiment())
+    }
+
+    pub fn events(&self) -> RwLockReadGuard<'_, EventIndex> {
+        self.events.read()
     }
 
     pub fn owner(&self, uid: Uid) -> Owner {

@@ -211,6 +211,6 @@ impl ExperimentState {
     ) -> Result<(Vec<ImportRow>, Option<ExportCursor>)> {
         let Aggregates { experiment, counts, .. } = &*self.aggregates.lock();
         experiment.require_supported()?;
-        counts::export(counts, &experiment.variants, from, most)
+        counts::export(counts, experiment, from, most)
     }
 }

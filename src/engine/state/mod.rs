@@ -3,6 +3,7 @@
 mod aggregates;
 mod catalog;
 mod debounced_job;
+mod event_index;
 mod experiment_state;
 mod fit_schedule;
 mod node_local;

@@ -20,6 +20,7 @@ const SWEPT: &[Collection] = &[
     Collection::Revisions,
     Collection::Outbox,
     Collection::Announcements,
+    Collection::UnmatchedEvents,
     Collection::Assignments,
     Collection::AttributionStates,
     Collection::Links,

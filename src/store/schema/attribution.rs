@@ -1,12 +1,15 @@
 //! The records of visitors: assignments, attribution states and links.
 
 use super::format::{too_new, unreadable};
+use super::orders::{
+    read_purchase, read_refund, read_total, write_purchase, write_refund, write_total,
+};
 use super::{Record, v2};
 use crate::attribution::{
-    Assignment, AttributionState, Decision, Exposure, ExposureState, Impression, Link, OrderId,
-    UnitHash,
+    Assignment, AttributionState, Decision, Exposure, ExposureState, Impression, Link, OrderHolder,
+    OrderId, Total, UnitHash,
 };
-use crate::base::{Result, Segment, Span, Timestamp, Uid, VariantNo};
+use crate::base::{MetricSet, Result, Segment, Span, Timestamp, Uid, VariantNo};
 use crate::experiment::{CandidateSet, Group};
 
 pub(super) fn write_group(group: Group) -> i32 {
@@ -27,14 +30,24 @@ pub(super) fn read_group(stored: i32) -> Result<Group> {
     })
 }
 
-fn write_exposure(Exposure { time, period, closes }: Exposure) -> v2::Exposure {
-    v2::Exposure { time: time.0, since_period_start: (time - period).0, window: (closes - time).0 }
+fn write_exposure(Exposure { time, period, closes, metrics }: Exposure) -> v2::Exposure {
+    v2::Exposure {
+        time: time.0,
+        since_period_start: (time - period).0,
+        window: (closes - time).0,
+        metrics: metrics.0,
+    }
 }
 
 fn read_exposure(stored: v2::Exposure) -> Exposure {
     let time = Timestamp(stored.time);
     let period = Timestamp(stored.time.saturating_sub(stored.since_period_start));
-    Exposure { time, period, closes: time + Span(stored.window) }
+    Exposure {
+        time,
+        period,
+        closes: time + Span(stored.window),
+        metrics: MetricSet(stored.metrics),
+    }
 }
 
 fn write_impression(impression: &Impression) -> v2::Impression {
@@ -107,12 +120,20 @@ impl Record for AttributionState {
     type Message = v2::AttributionState;
 
     fn to_message(&self) -> v2::AttributionState {
+        let holder = |holder: &OrderHolder| v2::OrderHolder {
+            decision: Some(write_decision(&holder.decision)),
+            until: holder.until.0,
+        };
         v2::AttributionState {
             experiment: self.experiment.0,
             expires: self.expires.map(|time| time.0),
             exposure: self.exposure.map(write_exposure),
-            value: self.value,
-            excess: self.excess,
+            value: None,
+            excess: 0.0,
+            totals: self.totals.iter().map(write_total).collect(),
+            purchases: self.purchases.iter().map(write_purchase).collect(),
+            holders: self.holders.iter().map(holder).collect(),
+            early_refunds: self.early_refunds.iter().map(write_refund).collect(),
             orders: self.orders.iter().map(|order| order.0).collect(),
             superseded_by: self.superseded_by.as_ref().map(write_decision),
             previous: self.previous.as_ref().map(write_decision),
@@ -121,12 +142,26 @@ impl Record for AttributionState {
     }
 
     fn from_message(stored: v2::AttributionState) -> Result<Self> {
+        let holder = |v2::OrderHolder { decision, until }| {
+            Ok(OrderHolder {
+                decision: read_decision(decision.unwrap_or_default())?,
+                until: Timestamp(until),
+            })
+        };
+        let only_total = stored.value.map(|value| {
+            Ok(Total { value, excess: stored.excess, is_final: true, ..Total::default() })
+        });
         Ok(Self {
             experiment: Uid(stored.experiment),
             expires: stored.expires.map(Timestamp),
             exposure: stored.exposure.map(read_exposure),
-            value: stored.value,
-            excess: stored.excess,
+            totals: only_total
+                .into_iter()
+                .chain(stored.totals.into_iter().map(read_total))
+                .collect::<Result<_>>()?,
+            purchases: stored.purchases.into_iter().map(read_purchase).collect(),
+            holders: stored.holders.into_iter().map(holder).collect::<Result<_>>()?,
+            early_refunds: stored.early_refunds.into_iter().map(read_refund).collect(),
             orders: stored.orders.into_iter().map(OrderId).collect(),
             superseded_by: stored.superseded_by.map(read_decision).transpose()?,
             previous: stored.previous.map(read_decision).transpose()?,

@@ -65,6 +65,11 @@ impl Record for Checkpoint {
                 .map(|holdout| Self::from_message(*holdout))
                 .transpose()?
                 .map(|holdout| holdout.counts.into()),
+            metrics: stored
+                .metrics
+                .into_iter()
+                .map(|metric| Ok(Self::from_message(metric)?.counts))
+                .collect::<Result<_>>()?,
         };
         let offsets = Offsets::from_message(stored.offsets.unwrap_or_default())?;
         Ok(Self { offsets, counts, has_unknown_fields })
@@ -85,6 +90,7 @@ fn write(offsets: &Offsets, counts: &ExperimentCounts) -> v2::Checkpoint {
         segment_blocks: nodes.chunks(SEGMENTS_PER_BLOCK).map(write_block).collect(),
         excess: counts.timeline.excess.iter().map(write_excess).collect(),
         holdout: counts.holdout.as_ref().map(|holdout| write(&Offsets::default(), holdout).into()),
+        metrics: counts.metrics.iter().map(|metric| write(&Offsets::default(), metric)).collect(),
     }
 }
 

@@ -8,8 +8,8 @@ use super::format::{too_new, unreadable};
 use super::{Record, unknown_fields, v2};
 use crate::base::{Id, Result, Span, Timestamp, Uid, VariantNo};
 use crate::experiment::{
-    BrowserAccess, Experiment, Goal, GoalKind, Holdout, Layer, Lifecycle, Mode, Settings, Split,
-    Status, Variant, Variants, check_prior,
+    BrowserAccess, Experiment, Goal, GoalKind, Guardrail, Holdout, Layer, Lifecycle, Metric,
+    Metrics, Mode, Settings, Split, Status, Variant, Variants, check_prior,
 };
 
 /// What a stored definition without a `min_win_probability` means.
@@ -28,6 +28,7 @@ impl Record for Experiment {
             variants_made: self.variants.made(),
             lifecycle: Some(write_lifecycle(self.lifecycle)),
             splits: self.splits.iter().map(write_split).collect(),
+            known_metrics: self.metrics.known().iter().map(write_metric).collect(),
         }
     }
 
@@ -37,13 +38,16 @@ impl Record for Experiment {
         if variants.live().is_empty() {
             return Err(unreadable("it has no live variant"));
         }
+        let settings =
+            read_settings(stored.settings.ok_or_else(|| unreadable("it has no settings"))?)?;
+        let known_metrics =
+            stored.known_metrics.into_iter().map(read_metric).collect::<Result<_>>()?;
         Ok(Self {
             id: read_id(stored.id)?,
             uid: Uid(stored.uid),
             revision: stored.revision,
-            settings: read_settings(
-                stored.settings.ok_or_else(|| unreadable("it has no settings"))?,
-            )?,
+            metrics: Metrics::new(known_metrics, &settings.metrics).map_err(unreadable)?,
+            settings,
             variants,
             lifecycle: read_lifecycle(stored.lifecycle.unwrap_or_default())?,
             splits: stored.splits.into_iter().map(read_split).collect(),
@@ -87,6 +91,7 @@ fn write_settings(settings: &Settings) -> v2::Settings {
         exploration: settings.exploration,
         half_life: settings.half_life.map(|span| span.0),
         control: settings.control.as_ref().map(Id::to_string),
+        metrics: settings.metrics.iter().map(write_metric).collect(),
         holdout: settings.holdout.as_ref().map(|Holdout { share, name }| v2::Holdout {
             share: *share,
             name: name.as_ref().map(Id::to_string),
@@ -131,6 +136,7 @@ fn read_settings(stored: v2::Settings) -> Result<Settings> {
         exploration: stored.exploration,
         half_life: stored.half_life.map(Span),
         control: stored.control.map(read_id).transpose()?,
+        metrics: stored.metrics.into_iter().map(read_metric).collect::<Result<_>>()?,
         holdout: stored.holdout.map(holdout).transpose()?,
         layer: stored.layer.map(layer).transpose()?,
         browser_access: match known(stored.browser_access)? {
@@ -138,6 +144,31 @@ fn read_settings(stored: v2::Settings) -> Result<Settings> {
             v2::BrowserAccess::Choose => BrowserAccess::Choose,
             v2::BrowserAccess::ChooseAndReward => BrowserAccess::ChooseAndReward,
         },
+    })
+}
+
+fn write_metric(Metric { id, event, minimize, max_value, guardrail, .. }: &Metric) -> v2::Metric {
+    let max_harm = guardrail.map(|guardrail| guardrail.max_harm);
+    v2::Metric {
+        id: id.to_string(),
+        event: event.clone(),
+        minimize: *minimize,
+        max_value: *max_value,
+        max_harm,
+    }
+}
+
+fn read_metric(
+    v2::Metric { id, event, minimize, max_value, max_harm }: v2::Metric,
+) -> Result<Metric> {
+    let kind = max_value.map_or(GoalKind::Conversion, |_| GoalKind::Value);
+    Ok(Metric {
+        id: read_id(id)?,
+        event,
+        kind,
+        minimize,
+        max_value,
+        guardrail: max_harm.map(|max_harm| Guardrail { max_harm }),
     })
 }
 
@@ -152,6 +183,8 @@ fn write_variant(variant: &Variant) -> v2::Variant {
         weight: Some(variant.weight).filter(|&weight| weight != 1.0),
         absences: variant.absences.iter().flat_map(|(from, to)| [from.0, to.0]).collect(),
         former_payloads: variant.former_payloads.clone(),
+        stopped_by: variant.stopped_by.as_ref().map(Id::to_string),
+        judged_since: variant.judged_since.map(|time| time.0),
     }
 }
 
@@ -175,6 +208,8 @@ fn read_variant(stored: v2::Variant) -> Result<Variant> {
             .map(|&[from, to]| (Timestamp(from), Timestamp(to)))
             .collect(),
         former_payloads: stored.former_payloads,
+        stopped_by: stored.stopped_by.map(read_id).transpose()?,
+        judged_since: stored.judged_since.map(Timestamp),
     })
 }
 

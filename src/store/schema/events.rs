@@ -10,9 +10,10 @@ use super::attribution::{read_group, write_group};
 use super::checkpoint::{read_delay, read_excess, write_excess};
 use super::format::{FORMAT, too_new, unreadable};
 use super::migration::take_v1_events;
+use super::orders::read_metric;
 use super::v2::event::Kind;
 use super::{unknown_fields, v2};
-use crate::base::{Id, Result, Segment, Shard, Timestamp, Uid, VariantNo};
+use crate::base::{Id, MetricSet, Result, Segment, Shard, Timestamp, Uid, VariantNo};
 use crate::counts::{Count, Excess, Tally};
 use crate::experiment::CandidateSet;
 use crate::store::{Event, LogEntry};
@@ -33,14 +34,15 @@ fn merged(events: Vec<Event>) -> Vec<Event> {
     let mut indexes = FxHashMap::with_capacity_and_hasher(events.len(), FxBuildHasher);
     for event in events {
         if let Event::Counted(uid, count) = &event {
-            let Count { period, candidates, variant, delay, group, .. } = *count;
+            let Count { period, candidates, variant, delay, group, metric, shared_with, .. } =
+                *count;
             match indexes.entry((
                 *uid,
                 period,
                 candidates,
                 variant,
                 delay,
-                group,
+                (group, metric, shared_with),
                 count.segment.clone(),
             )) {
                 Entry::Vacant(index) => drop(index.insert(kept.len())),
@@ -48,6 +50,7 @@ fn merged(events: Vec<Event>) -> Vec<Event> {
                     if let Event::Counted(_, sum) = &mut kept[*index.get()] {
                         sum.tally += count.tally;
                         sum.excess += count.excess;
+                        sum.withdrawn += count.withdrawn;
                         sum.time = sum.time.max(count.time);
                     }
                     continue;
@@ -86,7 +89,20 @@ fn write_event(event: Event) -> v2::Event {
     let kind = match event {
         Event::Counted(
             uid,
-            Count { period, time, candidates, variant, segment, tally, delay, excess, group },
+            Count {
+                period,
+                time,
+                candidates,
+                variant,
+                segment,
+                tally,
+                delay,
+                excess,
+                group,
+                metric,
+                shared_with,
+                withdrawn,
+            },
         ) => Kind::Counted(v2::Count {
             experiment: uid.0,
             period: period.0,
@@ -99,6 +115,9 @@ fn write_event(event: Event) -> v2::Event {
             value_square: tally.value_square,
             candidates: candidates.0,
             group: write_group(group),
+            metric: metric.0.into(),
+            shared_with: shared_with.0,
+            withdrawn,
             delay: delay.map(|delay| delay.0.into()),
             excess: (excess != Excess::default()).then(|| write_excess(&(variant, excess))),
         }),
@@ -120,6 +139,9 @@ fn read_event(kind: Kind) -> Result<Event> {
                 tally: Tally { exposures, conversions, value, value_square },
                 candidates: CandidateSet(stored.candidates),
                 group: read_group(stored.group)?,
+                metric: read_metric(stored.metric)?,
+                shared_with: MetricSet(stored.shared_with & !MetricSet::GOAL.0),
+                withdrawn: stored.withdrawn,
                 delay: stored.delay.map(read_delay).transpose()?,
                 excess: stored.excess.map(|excess| read_excess(excess).1).unwrap_or_default(),
             };

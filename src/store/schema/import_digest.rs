@@ -18,5 +18,8 @@ pub fn import_digest(rows: &[ImportRow]) -> Result<[u8; 32]> {
     if rows.iter().any(|row| row.candidates != CandidateSet::ALL) {
         bytes.extend(rows.iter().flat_map(|row| row.candidates.0.to_le_bytes()));
     }
+    if rows.iter().any(|row| !row.metric_id.is_empty()) {
+        bytes.extend(rows.iter().flat_map(|row| row.metric_id.bytes().chain([0xFF])));
+    }
     Ok(blake3::hash(&bytes).into())
 }

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use super::{Checkpoint, Lease, Notice};
+use super::{Checkpoint, Lease, Notice, UnmatchedEvent};
 use crate::attribution::{Assignment, AssignmentKey, AttributionState, Impression, Link, UnitHash};
 use crate::base::{NamedKey, Shard, Timestamp, Uid};
 use crate::experiment::{Experiment, Revision};
@@ -25,10 +25,11 @@ pub enum Collection {
     Outbox,
     /// What webhooks last said of each experiment.
     Announcements,
+    UnmatchedEvents,
 }
 
 impl Collection {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::Meta,
         Self::Definitions,
         Self::Checkpoints,
@@ -40,6 +41,7 @@ impl Collection {
         Self::Revisions,
         Self::Outbox,
         Self::Announcements,
+        Self::UnmatchedEvents,
     ];
 
     /// What it is called on disk, in Redis and in backups.
@@ -56,6 +58,7 @@ impl Collection {
             Self::Revisions => "revisions",
             Self::Outbox => "outbox",
             Self::Announcements => "announcements",
+            Self::UnmatchedEvents => "unmatched",
         }
     }
 
@@ -77,7 +80,7 @@ impl Key {
         self.bytes.first_chunk().copied().map(UnitHash)
     }
 
-    /// The experiment that a checkpoint, an import, a revision or an announcement is for.
+    /// The experiment that a checkpoint, an import, a revision or the like is for.
     pub fn uid(&self) -> Option<Uid> {
         self.bytes.first_chunk().map(|bytes| Uid(u64::from_be_bytes(*bytes)))
     }
@@ -153,6 +156,11 @@ pub fn notice(number: u64) -> TypedKey<Notice> {
 
 pub fn announcement(uid: Uid) -> TypedKey<String> {
     key(Collection::Announcements, &[&uid.0.to_be_bytes()])
+}
+
+/// The latest first.
+pub fn unmatched_events(uid: Uid) -> TypedKey<Vec<UnmatchedEvent>> {
+    key(Collection::UnmatchedEvents, &[&uid.0.to_be_bytes()])
 }
 
 /// The digest of the rows of an import.

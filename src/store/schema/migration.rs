@@ -166,6 +166,7 @@ fn exposure(v1::Exposure { time, period, closes }: v1::Exposure) -> v2::Exposure
         time,
         since_period_start: time.saturating_sub(period),
         window: closes.saturating_sub(time),
+        ..Default::default()
     }
 }
 

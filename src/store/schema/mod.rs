@@ -14,6 +14,7 @@ mod import_digest;
 pub mod keys;
 mod meta;
 mod migration;
+mod orders;
 mod record;
 mod team;
 #[cfg(test)]
@@ -27,5 +28,6 @@ pub use format::{FORMAT, is_current_format};
 pub use import_digest::import_digest;
 pub use keys::{Collection, Key, Records, TypedKey};
 pub use meta::Lease;
+pub use orders::UnmatchedEvent;
 pub use record::Record;
 pub use team::Notice;

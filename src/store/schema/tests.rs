@@ -5,9 +5,10 @@ use prost::Message;
 
 use super::{Checkpoint, Record, decision_id, events, import_digest, v2};
 use crate::attribution::{
-    Assignment, AttributionState, Decision, Exposure, ExposureState, Impression, Link, OrderId,
+    Assignment, AttributionState, Decision, Exposure, ExposureState, Impression, Link, OrderHolder,
+    OrderId, Purchase, Refund, Total,
 };
-use crate::base::{Segment, Shard, Timestamp, Uid, VariantNo};
+use crate::base::{MetricNo, MetricSet, Segment, Shard, Timestamp, Uid, VariantNo};
 use crate::counts::{Count, DelayBucket, Excess, ExperimentCounts, ImportRow, Tally};
 use crate::experiment::{CandidateSet, Draft, Experiment, Group};
 use crate::store::{Event, Offsets};
@@ -22,7 +23,12 @@ fn segment() -> impl Strategy<Value = Segment> {
 }
 
 fn exposure() -> impl Strategy<Value = Exposure> {
-    (time(), time(), time()).prop_map(|(time, period, closes)| Exposure { time, period, closes })
+    (time(), time(), time()).prop_map(|(time, period, closes)| Exposure {
+        time,
+        period,
+        closes,
+        metrics: MetricSet(time.0 as u64 % 3 * 2),
+    })
 }
 
 fn decision() -> impl Strategy<Value = Decision> {
@@ -54,7 +60,7 @@ fn count() -> impl Strategy<Value = Count> {
             let tally = Tally { value, value_square: value * value, ..Tally::of(n / 2, n) };
             let (candidates, delay) = (CandidateSet(set), delay.map(DelayBucket));
             let excess = Excess {
-                visitors: n / 8,
+                visitors: n as i64 / 8,
                 value: (n / 8) as f64,
                 value_square: value * (n / 8) as f64,
             };
@@ -68,6 +74,7 @@ fn count() -> impl Strategy<Value = Count> {
                 delay,
                 excess,
                 group: Group::Shipped,
+                ..Count::default()
             }
         },
     )
@@ -88,7 +95,12 @@ proptest! {
         [superseded_by, previous, among_others] in [prop::option::of(decision()), prop::option::of(decision()), prop::option::of(decision())],
     ) {
         let orders = orders.into_iter().map(OrderId).collect();
-        let state = AttributionState { experiment: Uid(1), expires, exposure, value, excess: value.unwrap_or(0.0), orders, superseded_by, previous, among_others };
+        let (order, metrics, until) = (OrderId(7), MetricSet(5), Timestamp(9));
+        let totals = value.map(|value| Total { metric: MetricNo(2), time: expires, value, excess: value, is_final: value == 0.0 }).into_iter().collect();
+        let purchases = vec![Purchase { order, time: until, metrics, value, refunded_value: 1.5, is_refunded: true, refunds: vec![order] }];
+        let holders = previous.clone().map(|decision| OrderHolder { decision, until }).into_iter().collect();
+        let early_refunds = vec![Refund { order, id: OrderId(8), value, metrics }];
+        let state = AttributionState { experiment: Uid(1), expires, exposure, totals, orders, purchases, holders, early_refunds, superseded_by, previous, among_others };
         prop_assert_eq!(AttributionState::decode_fully(&state.encode()), Ok((state, false)));
     }
 
@@ -185,6 +197,7 @@ fn the_digest_of_an_import_is_that_of_fixed_bytes() {
         (Segment::parse(&["de"]).unwrap(), Tally { value: 2.0, ..Tally::of(1, 300) });
     let row = ImportRow {
         variant_id: "a".into(),
+        metric_id: String::new(),
         segment,
         time: Some(Timestamp(1)),
         candidates: CandidateSet::ALL,

@@ -76,8 +76,9 @@ impl Client {
     }
 
     pub fn path(method: &str) -> String {
-        let is_decision =
-            ["Choose", "Expose", "Reward", "LinkUnits"].iter().any(|name| method.ends_with(name));
+        let is_decision = ["Choose", "Expose", "Reward", "Refund", "Rank", "LinkUnits"]
+            .iter()
+            .any(|name| method.ends_with(name));
         format!(
             "/banditd.v1.{}Service/{method}",
             if is_decision { "Decision" } else { "Experiment" }
