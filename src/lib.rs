@@ -1,7 +1,7 @@
 //! A multi-armed bandit and Bayesian A/B test server.
 //!
 //! Most users run the `banditd` binary. As a library it offers the maths behind it: [`compare`]
-//! for a verdict from counts, [`bids`] for pooled rates, and [`stats`] for win probabilities and
+//! for a verdict from counts, [`bids`] for pooled rates, [`evaluate`] for logs, and [`stats`] for win probabilities and
 //! intervals. [`proto`] has the gRPC clients, and [`server`] runs a server inside a program.
 
 mod api;
@@ -13,6 +13,7 @@ pub mod cli;
 mod counts;
 mod dashboard;
 mod engine;
+pub mod evaluate;
 mod experiment;
 mod figures;
 mod model;

@@ -14,6 +14,7 @@
 mod accounts;
 mod baseline;
 mod bids;
+mod events;
 mod figure;
 mod guardrails;
 mod load;
@@ -54,6 +55,10 @@ const PARTS: &[(&str, fn())] = &[
     ("stopping", verdicts::stopping),
     ("guardrails", guardrails::judgement),
     ("metrics", guardrails::cost),
+    ("events", events::cost),
+    ("event-size", events::size),
+    ("coverage", events::coverage),
+    ("obp", events::against_obp),
     ("sale", regret::live_sale),
     ("headlines", regret::headlines),
     ("bids", bids::scaling),

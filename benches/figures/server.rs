@@ -15,6 +15,10 @@ use crate::wire::KEY;
 
 pub const VARIANTS: [&str; 4] = ["a", "b", "c", "d"];
 
+pub fn binary() -> String {
+    std::env::var("BANDITD").unwrap_or(env!("CARGO_BIN_EXE_banditd").into())
+}
+
 pub struct Banditd {
     binary: String,
     process: Owned,
@@ -26,15 +30,29 @@ pub struct Banditd {
 impl Banditd {
     /// With the experiment `e`.
     pub fn start(flags: &[&str]) -> Self {
-        Self::of(std::env::var("BANDITD").unwrap_or(env!("CARGO_BIN_EXE_banditd").into()), flags)
+        Self::of(binary(), flags)
     }
 
     /// With these settings for `e`.
-    pub fn with(mut settings: Value) -> Self {
+    pub fn with(settings: Value) -> Self {
         let server = Self::start(&[]);
-        settings["id"] = json!("e");
-        server.call("ExperimentService/UpdateExperiment", json!({ "experiment": settings }));
+        server.update(settings);
         server
+    }
+
+    pub fn update(&self, mut settings: Value) {
+        settings["id"] = json!("e");
+        self.call("ExperimentService/UpdateExperiment", json!({ "experiment": settings }));
+    }
+
+    /// Runs a command of the binary against it.
+    pub fn command(&self, arguments: &[&str]) {
+        let output = Command::new(&self.binary)
+            .args(arguments)
+            .args(["--server", &format!("127.0.0.1:{}", self.port), "--key", KEY])
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{output:?}");
     }
 
     pub fn of(binary: String, flags: &[&str]) -> Self {

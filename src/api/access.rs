@@ -21,6 +21,8 @@ const METHODS: &[(&str, &[Role])] = &[
     ("banditd.v1.ExperimentService.ListSegments", &[Viewer, Editor, Admin]),
     ("banditd.v1.ExperimentService.ExportCounts", &[Viewer, Editor, Admin]),
     ("banditd.v1.ExperimentService.ListRevisions", &[Viewer, Editor, Admin]),
+    ("banditd.v1.ExperimentService.ListEvents", &[Viewer, Editor, Admin]),
+    ("banditd.v1.ExperimentService.GetAssignments", &[Viewer, Server, Editor, Admin]),
     // A viewer may only validate.
     ("banditd.v1.ExperimentService.ApplyExperiments", &[Viewer, Editor, Admin]),
     ("banditd.v1.ExperimentService.ReopenExperiment", &[Editor, Admin]),

@@ -366,6 +366,33 @@ impl ExperimentService for Api {
         Ok(Response::new(proto::ImportCountsResponse { duplicate }))
     }
 
+    async fn get_assignments(
+        &self,
+        request: Request<proto::GetAssignmentsRequest>,
+    ) -> Reply<proto::GetAssignmentsResponse> {
+        let (caller, request) = open(request)?;
+        let found = serve::look_up(&self.engine, &caller, &request.unit_id).await?.into_iter();
+        let assignments =
+            found.map(|(experiment, choice)| wire::show_assignment(&experiment, choice)).collect();
+        Ok(Response::new(proto::GetAssignmentsResponse { assignments }))
+    }
+
+    async fn list_events(
+        &self,
+        request: Request<proto::ListEventsRequest>,
+    ) -> Reply<proto::ListEventsResponse> {
+        let (caller, request) = open(request)?;
+        let (size, from) =
+            (page_size(request.page_size, 10_000, 10_000)?, cursor(&request.page_token)?);
+        let page =
+            admin::list_events(&self.engine, &caller, &request.experiment_id, from, size).await?;
+        Ok(Response::new(proto::ListEventsResponse {
+            next_page_token: token(page.has_more.then_some(&page.end)),
+            resume_token: token(Some(&page.end)),
+            events: page.events.into_iter().map(Into::into).collect(),
+        }))
+    }
+
     async fn forget_unit(
         &self,
         request: Request<proto::ForgetUnitRequest>,

@@ -5,15 +5,15 @@ use rand::rngs::SmallRng;
 
 use super::expose::count_exposure;
 use super::impression::Increment;
-use super::linking::root_of;
+use super::roots::root_of;
 
 use super::{
     Assignment, AssignmentContext, AssignmentKey, AttributionState, AttributionStore, Decision,
-    Experiments, ExposureState, Impression, UnitHash, Visitor,
+    Experiments, ExposureState, Impression, Shown, Unit, Visitor,
 };
 use crate::base::{Result, Shard, limits};
 use crate::counts::Count;
-use crate::experiment::{Candidates, Experiment, Group, Mode, Reason, Visit};
+use crate::experiment::{Candidates, Experiment, Group, Mode, Reason, Sample, Stratum, Visit};
 
 /// A choice before it is signed.
 pub struct Draw {
@@ -22,11 +22,13 @@ pub struct Draw {
     pub impression: Option<Impression>,
     /// Whether making this choice counted an exposure.
     pub counted: bool,
+    /// Set if it was drawn just now.
+    pub propensity: Option<f64>,
 }
 
 impl Draw {
     pub fn uncounted(position: usize, reason: Reason) -> Self {
-        Self { position, reason, impression: None, counted: false }
+        Self { position, reason, impression: None, counted: false, propensity: None }
     }
 
     /// Draws for a visitor who has no variant yet. `policy` picks among the candidates, and the
@@ -38,7 +40,7 @@ impl Draw {
         visitor: &Visitor,
         shard: Shard,
         rng: &mut SmallRng,
-        policy: impl FnOnce(&Candidates<'_>, &mut SmallRng) -> usize,
+        policy: impl FnOnce(&Candidates<'_>, &mut SmallRng) -> Sample,
     ) -> Self {
         let AssignmentContext { experiment, now, .. } = context;
         let settings = &experiment.settings;
@@ -60,10 +62,11 @@ impl Draw {
             ExposureState::Exposed(context.new_exposure())
         };
         let (nonce, segment) = (shard.nonce(rng.random()), visit.segment.clone());
-        let (position, reason) = if group.counts_for_variant() {
-            (policy(candidates, rng), Reason::Sampled)
-        } else {
-            undrawn
+        let (Sample { position, propensity, stratum }, reason) = match group.counts_for_variant() {
+            true => (policy(candidates, rng), Reason::Sampled),
+            false => {
+                (Sample { position: undrawn.0, propensity: None, stratum: Stratum::ALL }, undrawn.1)
+            }
         };
         Self {
             position,
@@ -74,8 +77,14 @@ impl Draw {
                 candidates: candidates.set(experiment),
                 group,
                 exposure_state,
+                attributes: visit.attributes.clone(),
+                slot: 0,
+                stratum,
+                propensity: settings.event_retention.and(propensity),
+                unit: settings.event_retention.and(visitor.unit),
             }),
             counted: !visit.defer_exposure,
+            propensity,
         }
     }
 
@@ -96,20 +105,20 @@ pub fn assign(
     store: &mut impl AttributionStore,
     context: AssignmentContext<'_>,
     visit: &Visit,
-    unit: UnitHash,
+    unit: Unit<'_>,
     experiments: Experiments<'_>,
     rng: &mut SmallRng,
-    policy: impl FnOnce(&Candidates<'_>, &mut SmallRng) -> usize,
+    policy: impl FnOnce(&Candidates<'_>, &mut SmallRng) -> Sample,
 ) -> Result<Draw> {
     let experiment = context.experiment;
     experiment.require_supported()?;
-    let (unit, _) = root_of(store, unit)?;
+    let (unit_id, (unit, _)) = (unit.id, root_of(store, unit.hash)?);
     let candidates = Candidates::of(experiment, &visit.candidates)?;
     let key = AssignmentKey::new(unit, experiment, &visit.segment);
     let old = store.assignment(key)?;
     let visitor = Visitor::of(store, context, unit, old.as_ref(), experiments)?;
     if let Some(old) = old.as_ref().filter(|_| !visitor.is_taken)
-        && let Some(draw) = keep(store, context, visit, &candidates, old, &visitor)?
+        && let Some(draw) = keep(store, context, visit, &candidates, old, &visitor, unit_id)?
     {
         return Ok(draw);
     }
@@ -123,13 +132,19 @@ pub fn assign(
     let draw = Draw::new(context, visit, &candidates, &visitor, unit.shard(), rng, policy);
     let Some(impression) = draw.impression.clone() else { return Ok(draw) };
     let variant = experiment.variants[draw.position].number;
-    let new = Assignment { experiment: experiment.uid, variant, impression };
+    let new = Assignment {
+        experiment: experiment.uid,
+        variant,
+        unit_id: impression.unit.map_or("", |_| unit_id).into(),
+        impression,
+    };
     if let Some(old) = old {
         hand_over(store, context, &old, &new, visitor.among_others)?;
     }
     store.put_assignment(key, &new);
-    if let Some(count) = draw.count(experiment) {
-        store.count(unit.shard(), experiment.uid, count);
+    if let Some(exposure) = new.impression.immediate_exposure() {
+        Shown { experiment, variant, impression: &new.impression }
+            .count_exposure(store, exposure, unit_id)?;
     }
     Ok(draw)
 }
@@ -142,6 +157,7 @@ fn keep(
     candidates: &Candidates<'_>,
     assignment: &Assignment,
     visitor: &Visitor,
+    unit_id: &str,
 ) -> Result<Option<Draw>> {
     let (experiment, Assignment { variant, impression, .. }) = (context.experiment, assignment);
     experiment.require_known(*variant)?;
@@ -185,9 +201,9 @@ fn keep(
     };
     let counted = state.exposure.is_none()
         && !visit.defer_exposure
-        && count_exposure(store, context, *variant, impression, &mut state)?.is_some();
+        && count_exposure(store, context, *variant, impression, &mut state, unit_id)?.is_some();
     let impression = Some(impression.clone());
-    Ok(Some(Draw { position, reason, impression, counted }))
+    Ok(Some(Draw { position, reason, impression, counted, propensity: None }))
 }
 
 /// Replaces a unit's assignment so that no reward of the old one is lost, or counted again.

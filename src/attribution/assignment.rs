@@ -28,6 +28,8 @@ pub struct Assignment {
     pub experiment: Uid,
     pub variant: VariantNo,
     pub impression: Impression,
+    /// Empty unless events are kept.
+    pub unit_id: String,
 }
 
 impl Assignment {

@@ -1,5 +1,6 @@
 //! A conversion that a caller reports, and what can come of it.
 
+use super::EventLabels;
 use crate::base::{MetricNo, Span, Timestamp};
 
 /// How far a caller's clock may be behind ours before its event seems to precede the exposure.
@@ -53,8 +54,7 @@ impl OrderId {
 
 #[derive(Clone, Debug, Default)]
 pub struct Conversion {
-    /// Empty if it has no name.
-    pub event: String,
+    pub labels: EventLabels,
     pub value: Option<f64>,
     pub order: OrderId,
     /// When it took place, if the caller says so.

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use super::linking::erase;
 use super::{
-    Assignment, AssignmentKey, AttributionState, AttributionStore, Exposure, Link, UnitHash, forget,
+    Assignment, AssignmentKey, AttributionState, AttributionStore, Exposure, Link, UnitHash,
 };
 use crate::base::{Result, Span, Timestamp, Uid};
 use crate::experiment::{Experiment, Mode};
@@ -104,7 +105,7 @@ impl Expiry {
         let has_expired = store.link(root)?.is_some_and(|link| self.may_link_expire(&link))
             && store.assignments(root)?.is_empty();
         if has_expired {
-            forget(store, root)?;
+            erase(store, root)?;
         }
         Ok(has_expired)
     }

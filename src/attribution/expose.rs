@@ -1,7 +1,8 @@
 //! Counting an exposure that was deferred.
 
-use super::impression::Increment;
-use super::{AssignmentContext, AttributionState, AttributionStore, Exposure, Impression, Outcome};
+use super::{
+    AssignmentContext, AttributionState, AttributionStore, Exposure, Impression, Outcome, Shown,
+};
 use crate::base::{Result, VariantNo};
 
 /// Counts the impression's exposure, unless it has one or has been superseded.
@@ -16,7 +17,7 @@ pub fn expose(
     if state.exposure.is_some() || state.superseded_by.is_some() {
         return Ok(Outcome::Duplicate);
     }
-    let exposure = count_exposure(store, context, variant, impression, &mut state)?;
+    let exposure = count_exposure(store, context, variant, impression, &mut state, "")?;
     Ok(if exposure.is_some() { Outcome::Recorded } else { Outcome::Late })
 }
 
@@ -27,6 +28,7 @@ pub(super) fn count_exposure(
     variant: VariantNo,
     impression: &Impression,
     state: &mut AttributionState,
+    unit_id: &str,
 ) -> Result<Option<Exposure>> {
     let AssignmentContext { experiment, now, .. } = context;
     // A holdout goes on being measured after the conclusion.
@@ -38,7 +40,6 @@ pub(super) fn count_exposure(
     let exposure = context.new_exposure();
     state.expose(impression, exposure);
     store.put_state(impression, state)?;
-    let count = impression.count(variant, exposure, Increment::exposure());
-    store.count(impression.shard(), experiment.uid, count);
+    Shown { experiment, variant, impression }.count_exposure(store, exposure, unit_id)?;
     Ok(Some(exposure))
 }

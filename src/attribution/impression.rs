@@ -1,8 +1,11 @@
 //! A choice that was made, and when its variant was shown.
 
-use crate::base::{MetricNo, MetricSet, Segment, Shard, Span, Timestamp, Uid, VariantNo};
+use super::UnitHash;
+use crate::base::{
+    Attributes, MetricNo, MetricSet, Segment, Shard, Span, Timestamp, Uid, VariantNo,
+};
 use crate::counts::{Count, DelayBucket, Excess, Tally};
-use crate::experiment::{CandidateSet, Group};
+use crate::experiment::{CandidateSet, Group, Stratum};
 
 /// How long after its window has closed a reward with an `event_time` inside it still counts.
 pub(super) const GRACE: Span = Span::hours(72);
@@ -25,6 +28,13 @@ pub struct Impression {
     pub candidates: CandidateSet,
     pub group: Group,
     pub exposure_state: ExposureState,
+    pub attributes: Attributes,
+    /// From 1 in a ranking, and otherwise 0.
+    pub slot: u8,
+    pub stratum: Stratum,
+    /// Both are set only where events are kept.
+    pub propensity: Option<f64>,
+    pub unit: Option<UnitHash>,
 }
 
 /// Whether the exposure was counted when the choice was made.
@@ -81,6 +91,24 @@ impl Exposure {
 }
 
 impl Impression {
+    /// One with nothing known of its visitor.
+    pub fn new(nonce: u64, exposure_state: ExposureState) -> Self {
+        let (segment, candidates, group, attributes, slot, stratum, propensity, unit) =
+            Default::default();
+        Self {
+            nonce,
+            segment,
+            candidates,
+            group,
+            exposure_state,
+            attributes,
+            slot,
+            stratum,
+            propensity,
+            unit,
+        }
+    }
+
     pub fn issued(&self) -> Timestamp {
         match self.exposure_state {
             ExposureState::Exposed(exposure) => exposure.time,
@@ -133,6 +161,7 @@ impl Impression {
             group: self.group,
             metric,
             shared_with: exposure.metrics,
+            stratum: self.stratum,
             withdrawn,
         }
     }

@@ -3,46 +3,9 @@
 use std::cmp::Reverse;
 
 use super::refund::apply_early_refunds;
+use super::roots::root_of;
 use super::{Assignment, AssignmentKey, AttributionStore, Experiments, Link, UnitHash};
-use crate::base::{Error, Result, Segment, Timestamp, limits};
-use crate::experiment::Experiment;
-
-/// The root of `unit`, and the root's aliases.
-pub(super) fn root_of(
-    store: &mut impl AttributionStore,
-    mut unit: UnitHash,
-) -> Result<(UnitHash, Vec<UnitHash>)> {
-    loop {
-        match store.link(unit)? {
-            Some(Link::To(lower)) => unit = lower,
-            Some(Link::Root { aliases, .. }) => return Ok((unit, aliases)),
-            None => return Ok((unit, Vec::new())),
-        }
-    }
-}
-
-/// The assignments of a visitor under any of their ids, ordered by experiment.
-pub fn assignments_of(
-    store: &mut impl AttributionStore,
-    unit: UnitHash,
-) -> Result<Vec<Assignment>> {
-    let (root, _) = root_of(store, unit)?;
-    Ok(store.assignments(root)?.into_iter().map(|(_, assignment)| assignment).collect())
-}
-
-/// Those in one experiment. With `sticky_per_segment` there can be several.
-pub fn assignments_in(
-    store: &mut impl AttributionStore,
-    experiment: &Experiment,
-    unit: UnitHash,
-) -> Result<Vec<Assignment>> {
-    if experiment.settings.sticky_per_segment {
-        let all = assignments_of(store, unit)?.into_iter();
-        return Ok(all.filter(|assignment| assignment.experiment == experiment.uid).collect());
-    }
-    let key = AssignmentKey::new(root_of(store, unit)?.0, experiment, &Segment::default());
-    Ok(store.assignment(key)?.into_iter().collect())
-}
+use crate::base::{Error, Result, Timestamp, limits};
 
 /// Makes two units one visitor.
 pub fn link(
@@ -119,11 +82,17 @@ fn merge<'a>(
     Ok(kept)
 }
 
-/// Erases a visitor's assignments and links, and returns how many assignments there were.
+/// Erases a visitor's events, assignments and links, and returns how many assignments there were.
 ///
 /// Attribution states stay. They say nothing about the unit, and they keep its decision ids from
 /// counting twice.
-pub fn forget(store: &mut impl AttributionStore, unit: UnitHash) -> Result<usize> {
+pub fn forget(store: &mut impl AttributionStore, unit: UnitHash, now: Timestamp) -> Result<usize> {
+    let (root, aliases) = root_of(store, unit)?;
+    aliases.into_iter().chain([root]).try_for_each(|id| store.note_forgotten(id, now))?;
+    erase(store, unit)
+}
+
+pub(super) fn erase(store: &mut impl AttributionStore, unit: UnitHash) -> Result<usize> {
     let (root, aliases) = root_of(store, unit)?;
     let assignments = store.assignments(root)?;
     assignments.iter().for_each(|(key, _)| store.delete_assignment(*key));

@@ -1,7 +1,7 @@
 //! The orders that one impression has counted, and what they add up to.
 
 use super::impression::Increment;
-use super::{Decision, OrderId};
+use super::{Decision, EventLabels, OrderId};
 use crate::base::{Error, MetricNo, MetricSet, Result, Span, Timestamp, limits};
 use crate::counts::{Excess, Tally};
 
@@ -71,6 +71,8 @@ pub struct Refund {
     pub value: Option<f64>,
     /// It names an order that counted for any of these.
     pub metrics: MetricSet,
+    /// Empty unless events are kept.
+    pub labels: EventLabels,
 }
 
 /// Another impression that has counted orders of the same visitor, where refunds must look too.

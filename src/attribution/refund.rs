@@ -1,7 +1,10 @@
 //! Taking back an order, or a part of it.
 
-use super::record::record;
-use super::{AttributionState, AttributionStore, Credit, Decision, Impression, Outcome, Refund};
+use super::record::Cause;
+use super::{
+    AttributionState, AttributionStore, Credit, Decision, EventKind, EventLabels, Impression,
+    Outcome, Refund, Shown,
+};
 use crate::base::{Error, MetricNo, Result, Timestamp, VariantNo};
 use crate::experiment::Experiment;
 
@@ -82,16 +85,26 @@ fn lower(
     // All are worked out before any is stored, since one may refuse.
     let effects = reached.iter_mut().map(|(.., state)| state.refund(refund, experiment, now));
     let effects = effects.collect::<Result<Vec<_>>>()?;
-    let (mut for_variants, mut for_holdout) = (Vec::new(), Vec::new());
-    for ((variant, impression, state), effects) in reached.iter().zip(effects) {
-        let credits = if impression.group.counts_for_variant() {
-            &mut for_variants
-        } else {
-            &mut for_holdout
-        };
-        credits.extend(record(store, *variant, impression, state, &effects)?);
+    let counts_for_variant = reached
+        .iter()
+        .zip(&effects)
+        .any(|(found, effects)| found.1.group.counts_for_variant() && !effects.is_empty());
+    let (cause, mut credits) = (
+        Cause { kind: EventKind::Refund, time: now, labels: &refund.labels, value: refund.value },
+        Vec::new(),
+    );
+    for (&(variant, ref impression, ref state), effects) in reached.iter().zip(effects) {
+        // An order that also counted among a holdout's others is told of once.
+        let is_told = impression.group.counts_for_variant() == counts_for_variant;
+        let own = Shown { experiment, variant, impression }.record(
+            store,
+            state,
+            &effects,
+            is_told.then_some(cause),
+        )?;
+        credits.extend(own.into_iter().filter(|_| is_told));
     }
-    Ok(if for_variants.is_empty() { for_holdout } else { for_variants })
+    Ok(credits)
 }
 
 /// Keeps the refund where its order would arrive.
@@ -107,7 +120,9 @@ fn keep(
     if let Some(successor) = state.superseded_by.take() {
         return keep(store, refund, successor, now);
     }
-    let outcome = state.keep(refund, now)?;
+    // The unit's id is found again when the refund applies, unless it has been forgotten by then.
+    let labels = EventLabels { unit_id: String::new(), ..refund.labels.clone() };
+    let outcome = state.keep(&Refund { labels, ..refund.clone() }, now)?;
     if outcome == Outcome::AwaitingOrder {
         store.put_state(&impression, &state)?;
     }

@@ -1,11 +1,11 @@
 //! Crediting a conversion to an exposure.
 
 use super::expose::count_exposure;
-use super::record::record;
+use super::record::Cause;
 use super::refund::apply_early_refunds;
 use super::{
     Assignment, AssignmentContext, AttributionState, AttributionStore, Conversion, Credit,
-    Decision, Impression, OrderHolder, OrderId, Outcome,
+    Decision, EventKind, Impression, OrderHolder, OrderId, Outcome, Shown,
 };
 use crate::base::{MetricNo, MetricSet, Result, VariantNo};
 
@@ -79,7 +79,7 @@ impl<'a> Reward<'a> {
     fn new(context: AssignmentContext<'a>, conversion: &'a Conversion) -> Result<Self> {
         let experiment = context.experiment;
         experiment.require_supported()?;
-        let named = experiment.credited_by(&conversion.event);
+        let named = experiment.credited_by(&conversion.labels.event);
         let has_value = |&metric: &MetricNo| {
             conversion.value.is_some() || experiment.max_value(metric).is_none()
         };
@@ -166,7 +166,15 @@ impl<'a> Reward<'a> {
         if is_first_sight && (!was_shown || self.conversion.precedes(impression.issued())) {
             return Ok(self.nothing(variant, Outcome::NotExposed));
         } else if is_first_sight
-            && count_exposure(store, self.context, variant, impression, &mut state)?.is_none()
+            && count_exposure(
+                store,
+                self.context,
+                variant,
+                impression,
+                &mut state,
+                &self.conversion.labels.unit_id,
+            )?
+            .is_none()
         {
             return Ok(self.nothing(variant, Outcome::Late));
         }
@@ -178,7 +186,14 @@ impl<'a> Reward<'a> {
         let metrics =
             self.metrics.iter().filter(|&metric| counts_for_variant || metric == MetricNo::GOAL);
         let effects = state.credit(conversion, metrics.collect(), experiment, now)?;
-        let mut credits = record(store, variant, &impression.converting(), &state, &effects)?;
+        let cause = Cause {
+            kind: EventKind::Reward,
+            time: conversion.time_by(now),
+            labels: &conversion.labels,
+            value: conversion.value,
+        };
+        let mut credits = Shown { experiment, variant, impression: &impression.converting() }
+            .record(store, &state, &effects, Some(cause))?;
         credits.iter_mut().take(1).for_each(|credit| {
             credit.added.exposures = (is_first_sight && counts_for_variant).into()
         });
@@ -192,7 +207,8 @@ impl<'a> Reward<'a> {
         {
             let mut others = store.state(experiment.uid, &other)?;
             let effects = others.credit(conversion, MetricSet::GOAL, experiment, now)?;
-            record(store, variant, &other, &others, &effects)?;
+            Shown { experiment, variant, impression: &other }
+                .record(store, &others, &effects, None)?;
             if let Some(until) = others.refundable_until() {
                 state.note_holder(OrderHolder {
                     decision: Decision { impression: Some(other), ..decision.clone() },

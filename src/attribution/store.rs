@@ -1,7 +1,9 @@
 //! What the rules need of a store.
 
-use super::{Assignment, AssignmentKey, AttributionState, Impression, Link, UnitHash};
-use crate::base::{Result, Shard, Uid};
+use super::{
+    Assignment, AssignmentKey, AttributionState, Impression, Link, UnitHash, VisitorEvent,
+};
+use crate::base::{Result, Shard, Timestamp, Uid};
 use crate::counts::Count;
 
 /// One transaction. It is atomic within each shard, and shards commit in the order in which they
@@ -22,10 +24,14 @@ pub trait AttributionStore {
     fn put_link(&mut self, unit: UnitHash, link: &Link) -> Result<()>;
     fn delete_link(&mut self, unit: UnitHash);
 
+    /// Has the events that the unit has caused until `now` erased.
+    fn note_forgotten(&mut self, unit: UnitHash, now: Timestamp) -> Result<()>;
+
     /// The digest of the rows that were imported under `import_id`.
     fn import(&mut self, experiment: Uid, import_id: &str) -> Result<Option<[u8; 32]>>;
     fn put_import(&mut self, experiment: Uid, import_id: &str, digest: [u8; 32]) -> Result<()>;
 
     /// Adds to an experiment's counts, atomically with the writes to `shard`.
     fn count(&mut self, shard: Shard, experiment: Uid, count: Count);
+    fn keep_event(&mut self, shard: Shard, experiment: Uid, event: &VisitorEvent);
 }

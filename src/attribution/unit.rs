@@ -2,7 +2,13 @@
 
 use crate::base::{Shard, Timestamp};
 
-/// A keyed hash of a unit's id. The id itself is never stored.
+#[derive(Clone, Copy)]
+pub struct Unit<'a> {
+    pub id: &'a str,
+    pub hash: UnitHash,
+}
+
+/// A keyed hash of a unit's id. The id itself is stored only where events are kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct UnitHash(pub [u8; Self::BYTES]);
 

@@ -1,5 +1,6 @@
 //! What every other module builds on: errors, time, ids and limits.
 
+mod attributes;
 mod caller;
 mod error;
 mod ids;
@@ -9,6 +10,7 @@ mod segment;
 mod shard;
 mod time;
 
+pub use attributes::Attributes;
 pub use caller::{Caller, NamedKey, Role, SERVER_ITSELF};
 pub use error::{Error, Result, require};
 pub use ids::{Id, Uid, VariantNo, check_length};

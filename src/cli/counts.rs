@@ -14,13 +14,11 @@ use crate::counts::{ImportRow, Tally};
 use crate::experiment::{CandidateSet, Draft, Experiment};
 use crate::figures::count;
 use crate::proto;
+use crate::table::names::{CONVERSIONS, EXPOSURES, TIME, VARIANT};
 use crate::table::{Dates, Decimal, Numbers, Table, guard};
 
-pub const VARIANT: &[&str] = &["variant_id", "variant", "variation"];
-pub const EXPOSURES: &[&str] = &["exposure_count", "exposures", "visitors", "impressions"];
-pub const CONVERSIONS: &[&str] = &["conversion_count", "conversions"];
 const SEGMENT: [&[&str]; 3] = [&["segment_1", "segment"], &["segment_2"], &["segment_3"]];
-const TIME: &[&str] = &["time", "date", "day"];
+
 const VALUES: [&[&str]; 2] = [&["value_sum"], &["value_square_sum"]];
 const METRIC: &[&str] = &["metric_id", "metric"];
 const CANDIDATE_SET: &[&str] = &["candidate_set"];

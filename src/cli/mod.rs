@@ -6,6 +6,8 @@ mod bids;
 mod counts;
 mod demo;
 mod difference;
+mod evaluate;
+mod events;
 mod history;
 mod keys;
 mod manage;
@@ -79,12 +81,16 @@ enum CliCommand {
     Reward(visit::Reward),
     /// Lowers an order, or takes it back
     Refund(visit::Refund),
-    /// Erases a visitor's assignments
+    /// Shows what a visitor has been shown, and changes nothing
+    Lookup(visit::Lookup),
+    /// Erases a visitor's assignments and events
     Forget(visit::Forget),
     /// Adds counts from a CSV file to an experiment
     Import(counts::Import),
     /// Writes an experiment's counts as CSV
     Export(counts::Export),
+    /// Writes an experiment's exposures, rewards and refunds to a file
+    Events(events::Events),
     /// Saves everything that a running server holds to a file
     Backup(backup::Transfer),
     /// Loads a backup into a running server that has no experiments
@@ -93,6 +99,8 @@ enum CliCommand {
     Compare(report::Compare),
     /// Says how long an A/B test will take, with no server
     Plan(plan::PlanArgs),
+    /// Estimates what other policies would have earned on a log, with no server
+    Evaluate(evaluate::Evaluate),
     /// Plays a simulated world against banditd and three baselines
     Simulate(simulate::Simulate),
     /// Plays past tests against banditd and three baselines
@@ -126,6 +134,9 @@ impl CliCommand {
             Self::Choose(choose) => wait(choose.run(out)),
             Self::Reward(reward) => wait(reward.run(out)),
             Self::Refund(refund) => wait(refund.run(out)),
+            Self::Lookup(lookup) => wait(lookup.run(out)),
+            Self::Events(events) => wait(events.run(out)),
+            Self::Evaluate(evaluate) => evaluate.run(out),
             Self::Forget(forget) => wait(forget.run(out)),
             Self::Import(import) => wait(import.run(out)),
             Self::Export(export) => wait(export.run(out)),

@@ -9,13 +9,13 @@ use indicatif::ProgressBar;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
-use super::counts::{CONVERSIONS, EXPOSURES, VARIANT};
 use super::output::{Output, progress, read_file};
 use super::remote::{self, AuthorizedChannel, Decisions, Remote};
 use super::simulate::describe;
 use crate::base::{self, Error, Role, require};
 use crate::proto::{self, choose_result, reward_result};
 use crate::simulate::{PastTest, Score, replay};
+use crate::table::names::{CONVERSIONS, EXPOSURES, VARIANT};
 use crate::table::{Decimal, Numbers, Table};
 
 const EXPERIMENT: &[&str] = &["experiment", "experiment_id", "test"];

@@ -22,6 +22,9 @@ pub struct Simulate {
     /// Draws each policy's regret against the log of visitors
     #[arg(long, value_name = "FILE.svg")]
     plot: Option<PathBuf>,
+    /// Writes the choices of one run of banditd, for `banditd evaluate`
+    #[arg(long, value_name = "FILE.csv")]
+    log: Option<PathBuf>,
 }
 
 pub fn describe(results: &Results) -> String {
@@ -111,6 +114,14 @@ impl Simulate {
         let results = scenario.simulate(runs, self.seed, || bar.inc(1))?;
         drop(bar);
         out.show(&results, describe(&results))?;
+        if let Some(path) = &self.log {
+            let choices = scenario.log(self.seed)?;
+            write_file(path, |to| {
+                let mut writer = csv::Writer::from_writer(to);
+                choices.iter().try_for_each(|choice| writer.serialize(choice))?;
+                writer.flush()
+            })?;
+        }
         let Some(path) = self.plot else { return Ok(()) };
         let line = |(name, score): (&str, &Score)| {
             Series::line(name, score.curve.iter().map(|&(n, regret)| (n as f64, regret)))

@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::output::{Output, table, to_json, word};
 use super::remote::Remote;
 use crate::base::{Role, Timestamp};
+use crate::figures::{amount, chance};
 use crate::proto;
 
 #[derive(clap::Args)]
@@ -41,13 +42,18 @@ impl Choose {
         let payload = to_json(&choice)?
             .get("payload")
             .map(|payload| vec!["Payload".into(), payload.to_string()]);
+        let propensity = choice.propensity.map(|share| vec!["Propensity".into(), chance(share)]);
         let rows = [
             vec!["Reason".into(), word(choice.reason().as_str_name())],
             vec!["Decision".into(), choice.decision_id.clone()],
         ];
         out.show_message(
             &choice,
-            table(&["Variant", &choice.variant_id], 2, payload.into_iter().chain(rows)),
+            table(
+                &["Variant", &choice.variant_id],
+                2,
+                payload.into_iter().chain(propensity).chain(rows),
+            ),
         )
     }
 }
@@ -164,6 +170,75 @@ impl Refund {
         };
         let response = self.remote.decisions().await?.refund(request).await?.into_inner();
         out.show_message(&response, describe(&response.credits))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Lookup {
+    /// Any of the visitor's ids
+    unit: String,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+impl Lookup {
+    pub async fn run(self, out: Output) -> Result<()> {
+        let request = proto::GetAssignmentsRequest { unit_id: self.unit.clone() };
+        let response = self
+            .remote
+            .experiments(Role::Viewer)
+            .await?
+            .get_assignments(request)
+            .await?
+            .into_inner();
+        let row = |found: &proto::Assignment| {
+            let reward = |reward: &proto::AssignmentReward| {
+                let value =
+                    reward.value.map(|value| format!(" {}", amount(value))).unwrap_or_default();
+                format!(
+                    "{}{value}",
+                    if reward.metric_id.is_empty() { "converted" } else { &reward.metric_id }
+                )
+            };
+            let refunds = found
+                .orders
+                .iter()
+                .filter(|order| order.refunded || order.refunded_value > 0.0)
+                .count();
+            let notes = [
+                (found.for_holdout, "counts for the holdout".to_owned()),
+                (found.replaced, "replaced since".into()),
+                (refunds > 0, format!("refunds on {refunds} of {} orders", found.orders.len())),
+                (!found.segment.is_empty(), format!("in {}", found.segment.join(","))),
+            ];
+            vec![
+                found.experiment_id.clone(),
+                found.variant_id.clone(),
+                found.exposure_time.map_or("not yet".into(), |time| {
+                    prost_types::Timestamp { nanos: 0, ..time }.to_string()
+                }),
+                found.rewards.iter().map(reward).collect::<Vec<_>>().join(", "),
+                notes
+                    .into_iter()
+                    .filter_map(|(is_so, note)| is_so.then_some(note))
+                    .collect::<Vec<_>>()
+                    .join("; "),
+            ]
+        };
+        out.show_message(
+            &response,
+            match response.assignments.is_empty() {
+                true => format!(
+                    "{:?} is not known: no experiment has an assignment for that id.",
+                    self.unit
+                ),
+                false => table(
+                    &["Experiment", "Variant", "Exposed", "Rewards", "Notes"],
+                    5,
+                    response.assignments.iter().map(row),
+                ),
+            },
+        )
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::Tally;
 use crate::base::{MetricNo, MetricSet, Segment, Span, Timestamp, VariantNo};
-use crate::experiment::{CandidateSet, Group};
+use crate::experiment::{CandidateSet, Group, Stratum};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Count {
@@ -21,6 +21,8 @@ pub struct Count {
     pub metric: MetricNo,
     /// The metrics that its exposures count for too.
     pub shared_with: MetricSet,
+    /// Metrics compare variants within it.
+    pub stratum: Stratum,
     /// Visitors who are converters no more, since all their orders have been refunded. A refund's values are negative.
     pub withdrawn: u64,
 }

@@ -49,8 +49,9 @@ impl ExperimentCounts {
             }
         }
         for metric in count.shared_with.iter().filter(|_| count.tally.exposures > 0) {
-            let Count { period, time, candidates, variant, .. } = *count;
-            let exposures = Count { period, time, candidates, variant, ..Count::default() };
+            let Count { period, time, candidates, variant, stratum, .. } = *count;
+            let exposures =
+                Count { period, time, candidates, variant, stratum, ..Count::default() };
             self.add_to_metric(metric, &exposures, Tally::of(0, count.tally.exposures));
         }
         if self.segments.is_none() && !count.segment.is_root() {
@@ -67,8 +68,9 @@ impl ExperimentCounts {
     }
 
     fn add_to_metric(&mut self, metric: MetricNo, count: &Count, tally: Tally) {
-        let Count { period, time, candidates, variant, delay, excess, withdrawn, .. } = *count;
-        let index = usize::from(metric.0) - 1;
+        let Count { period, time, variant, delay, excess, withdrawn, .. } = *count;
+        let (index, candidates) =
+            (usize::from(metric.0) - 1, count.stratum.within(count.candidates));
         self.metrics.resize_with(self.metrics.len().max(index + 1), Self::default);
         self.metrics[index].add(&Count {
             period,

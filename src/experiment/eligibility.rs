@@ -3,12 +3,14 @@
 use std::borrow::Cow;
 
 use super::{Experiment, LifecycleState};
-use crate::base::{Error, Result, Segment, Timestamp, VariantNo, require};
+use crate::base::{Attributes, Error, Result, Segment, Timestamp, VariantNo, require};
 
 /// What a caller says about a visit.
 #[derive(Clone, Debug, Default)]
 pub struct Visit {
     pub segment: Segment,
+    /// Only those that the experiment declares.
+    pub attributes: Attributes,
     /// The variants that can be shown here; all of them if empty.
     pub candidates: Vec<String>,
     pub force: Option<String>,
@@ -50,8 +52,12 @@ impl CandidateSet {
 
     fn of_bytes(bytes: impl Iterator<Item = u8>) -> Self {
         let hash = blake3::hash(&bytes.collect::<Vec<u8>>());
+        Self::of_number(u32::from_le_bytes(std::array::from_fn(|i| hash.as_bytes()[i])).into())
+    }
+
+    pub(super) fn of_number(number: u64) -> Self {
         // Nine digits pass through a spreadsheet unharmed.
-        Self(2 + u32::from_le_bytes(std::array::from_fn(|i| hash.as_bytes()[i])) % 999_999_998)
+        Self(2 + (number % 999_999_998) as u32)
     }
 }
 

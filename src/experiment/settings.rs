@@ -48,6 +48,8 @@ pub struct Settings {
     pub holdout: Option<Holdout>,
     pub layer: Option<Layer>,
     pub metrics: Vec<Metric>,
+    /// `None` keeps no events.
+    pub event_retention: Option<Span>,
 }
 
 impl Default for Settings {
@@ -74,6 +76,7 @@ impl Default for Settings {
             holdout: None,
             layer: None,
             metrics: Vec::new(),
+            event_retention: None,
         }
     }
 }
@@ -99,6 +102,7 @@ impl Settings {
             ("conversion_window", Some(self.conversion_window), Span(1)),
             ("assignment_ttl", self.assignment_ttl, Span(1)),
             ("half_life", self.half_life, Span(1)),
+            ("event_retention", self.event_retention, Span(1)),
             ("min_duration", Some(self.min_duration), Span(0)),
         ] {
             let fits = span.is_none_or(|span| (shortest..=Span::days(36_500)).contains(&span));

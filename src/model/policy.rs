@@ -1,15 +1,19 @@
-//! The policy: drawing a variant for a new visitor from the current beliefs.
+//! The policy: each variant's share of new visitors, given the current beliefs.
+//!
+//! The shares are worked out first and the variant is drawn from them, so its propensity is exact.
 
 use std::sync::Arc;
 
-use rand::seq::IndexedRandom;
+use parking_lot::RwLock;
 use rand::{Rng, RngExt};
+use smallvec::SmallVec;
 
 use super::{CurrentModels, DataWindow, Posterior, WindowedCounts};
-use crate::base::{Segment, Timestamp};
+use crate::base::{Timestamp, limits};
 use crate::counts::Timeline;
-use crate::experiment::{Candidates, Experiment, Mode};
-use crate::stats::thompson::{self, Arm};
+use crate::experiment::{Candidates, Experiment, Mode, Sample, Stratum, Visit};
+use crate::stats::shares::{self, Normal, Shares};
+use crate::stats::{Beta, Contest};
 
 /// This share of choices is plain Thompson sampling from the reported posterior. It keeps a variant
 /// in play for as long as the report gives it a chance, so the report does become sure.
@@ -20,17 +24,22 @@ const TEMPERATURE: f64 = 0.7;
 /// The same while rates have shifted at most once. A loser is then compared with all of the
 /// leader's visitors, and not only with those of its own periods, so boldness is safer.
 const STEADY_TEMPERATURE: f64 = 0.5;
-
 /// A guardrail compares variants with the control, so a bandit that has one gives the control at least this share.
 const GUARDED_CONTROL_SHARE: f64 = 0.05;
+
+type Normals = SmallVec<[Normal; 8]>;
 
 /// An experiment with what is believed of it at one moment. It never changes; it is replaced.
 #[derive(Debug)]
 pub struct Beliefs {
     pub experiment: Arc<Experiment>,
     /// One for each live variant, in order. They are empty where choices do not need them.
-    reported: Vec<Arm>,
-    tempered: Vec<Arm>,
+    reported: Vec<Beta>,
+    tempered: Vec<Beta>,
+    /// The live variants' shares, if they are the same for every visitor.
+    shares: Vec<f64>,
+    /// The same for the first few sets of candidates that have come.
+    shares_by_set: RwLock<Vec<(Vec<usize>, Shares)>>,
     pub models: Option<CurrentModels>,
 }
 
@@ -41,65 +50,141 @@ impl Beliefs {
         models: Option<CurrentModels>,
         now: Timestamp,
     ) -> Self {
-        let (mut reported, mut tempered) = (Vec::new(), Vec::new());
-        if models.is_none() && experiment.settings.mode == Mode::Bandit {
-            let counts = WindowedCounts::of(&experiment, timeline, DataWindow::Present(now), now);
+        let (reported, tempered, shares, shares_by_set) = Default::default();
+        let mut beliefs = Self { experiment, reported, tempered, shares, shares_by_set, models };
+        if beliefs.models.is_none() && beliefs.experiment.settings.mode == Mode::Bandit {
+            let experiment = &*beliefs.experiment;
+            let counts = WindowedCounts::of(experiment, timeline, DataWindow::Present(now), now);
             let live = |posterior: Posterior| {
                 posterior.beliefs.into_iter().take(experiment.variants.live().len())
             };
-            reported.extend(live(Posterior::of_goal(&counts)).map(Arm::from));
             let bold = Posterior::for_choices(&counts);
             let temperature = if bold.shifts <= 1 { STEADY_TEMPERATURE } else { TEMPERATURE };
-            tempered.extend(live(bold).map(|belief| Arm::from(belief.narrowed(temperature))));
+            beliefs.reported.extend(live(Posterior::of_goal(&counts)));
+            beliefs.tempered.extend(live(bold).map(|belief| belief.narrowed(temperature)));
+
+            let direction = experiment.settings.goal.direction();
+            let [reported, tempered] = [&beliefs.reported, &beliefs.tempered]
+                .map(|own| Contest::of(own, direction).win_probability);
+            let means = beliefs.tempered.iter().map(|belief| direction.sign() * belief.mean());
+            beliefs.shares = beliefs.blend(&reported, &tempered, means, true).into_vec();
         }
-        Self { experiment, reported, tempered, models }
+        beliefs
     }
 
-    /// The position of the variant to show to a new visitor.
-    pub fn draw(
-        &self,
-        candidates: &Candidates<'_>,
-        segment: &Segment,
-        rng: &mut impl Rng,
-    ) -> usize {
-        let (settings, variants) = (&self.experiment.settings, &self.experiment.variants);
-        let positions = candidates.positions();
-        let floors = settings.min_share * positions.len() as f64;
-        if variants.is_weighted() {
-            let weight = |&k: &usize| variants[k].weight;
-            return positions.choose_weighted(rng, weight).map_or(positions[0], |&k| k);
-        } else if settings.mode == Mode::AbTest || (floors > 0.0 && rng.random::<f64>() < floors) {
-            return positions[rng.random_range(..positions.len())];
-        }
-        if settings.has_guardrails()
-            && candidates.includes(variants.live()[0])
-            && rng.random::<f64>() < GUARDED_CONTROL_SHARE
-        {
-            return positions[0];
-        }
-        let (direction, exploration) = (settings.goal.direction(), settings.exploration);
-        let (arms, segment_temperature) = match rng.random::<f64>() < EXPLORING_SHARE {
-            true => (&self.reported, 1.0),
-            false => (&self.tempered, TEMPERATURE),
+    /// The variant to show to a new visitor.
+    pub fn draw(&self, candidates: &Candidates<'_>, visit: &Visit, rng: &mut impl Rng) -> Sample {
+        let (positions, variants) = (candidates.positions(), &self.experiment.variants);
+        let mut pick = |shares: &[f64], stratum| {
+            let index = pick(shares, rng.random());
+            Sample { position: positions[index], propensity: Some(shares[index]), stratum }
         };
-        positions[match &self.models {
-            Some(models) => {
-                let scores =
-                    models.of(segment).scores(segment, positions.iter().map(|&k| &variants[k]));
-                thompson::pick(
-                    scores.map(|score| Arm::from(score.narrowed(segment_temperature))),
-                    direction,
-                    exploration,
-                    rng,
-                )
-            }
-            None if positions.len() == arms.len() => {
-                thompson::pick(arms, direction, exploration, rng)
-            }
-            None => {
-                let arm_at = |&k: &usize| &arms[variants.live().partition_point(|&live| live < k)];
-                thompson::pick(positions.iter().map(arm_at), direction, exploration, rng)
-            }
-        }]
+        if variants.is_weighted() {
+            let total: f64 = positions.iter().map(|&k| variants[k].weight).sum();
+            return pick(
+                &positions.iter().map(|&k| variants[k].weight / total).collect::<Shares>(),
+                Stratum::ALL,
+            );
+        } else if self.experiment.settings.mode == Mode::AbTest {
+            let (position, propensity) =
+                (positions[rng.random_range(..positions.len())], 1.0 / positions.len() as f64);
+            return Sample { position, propensity: Some(propensity), stratum: Stratum::ALL };
+        } else if self.is_personal() {
+            let shares = self.shares_for(positions, visit);
+            let has_metrics = !self.experiment.settings.metrics.is_empty();
+            return pick(
+                &shares,
+                if has_metrics { Stratum::of(&shares, positions, variants) } else { Stratum::ALL },
+            );
+        } else if positions.len() == self.shares.len() {
+            return pick(&self.shares, Stratum::ALL);
+        } else if let Some((_, shares)) =
+            self.shares_by_set.read().iter().find(|known| known.0 == positions)
+        {
+            return pick(shares, Stratum::ALL);
+        }
+        let shares = self.shares_for(positions, visit);
+        if self.shares_by_set.read().len() < limits::CANDIDATE_SETS {
+            self.shares_by_set.write().push((positions.into(), shares.clone()));
+        }
+        pick(&shares, Stratum::ALL)
     }
+
+    /// Whether the shares depend on who the visitor is.
+    fn is_personal(&self) -> bool {
+        self.models.is_some()
+    }
+
+    /// What is believed of the variants at `positions` for this visit: as reported, and tempered.
+    fn normals(&self, positions: &[usize], visit: &Visit) -> [Normals; 2] {
+        let (variants, direction) =
+            (&self.experiment.variants, self.experiment.settings.goal.direction());
+        let normal =
+            |belief: Beta| Normal::of(belief.mean(), belief.relative_variance(), direction);
+        match &self.models {
+            Some(models) => {
+                let scores = models
+                    .of(&visit.segment)
+                    .scores(&visit.segment, positions.iter().map(|&k| &variants[k]));
+                let reported: Normals = scores.map(normal).collect();
+                let tempered = reported.iter().map(|belief| belief.narrowed(TEMPERATURE)).collect();
+                [reported, tempered]
+            }
+            None => [&self.reported, &self.tempered].map(|beliefs| {
+                positions
+                    .iter()
+                    .map(|&k| normal(beliefs[variants.live().partition_point(|&live| live < k)]))
+                    .collect()
+            }),
+        }
+    }
+
+    fn shares_for(&self, positions: &[usize], visit: &Visit) -> Shares {
+        let [reported, tempered] = self.normals(positions, visit);
+        let (means, has_control) = (
+            tempered.iter().map(|belief| belief.mean),
+            positions[0] == self.experiment.variants.live()[0],
+        );
+        self.blend(
+            &shares::win_probabilities(&reported),
+            &shares::win_probabilities(&tempered),
+            means,
+            has_control,
+        )
+    }
+
+    /// The shares that follow from both kinds of win probability, and from the settings.
+    fn blend(
+        &self,
+        reported: &[f64],
+        tempered: &[f64],
+        means: impl Iterator<Item = f64> + Clone,
+        has_control: bool,
+    ) -> Shares {
+        let settings = &self.experiment.settings;
+        let best = means.clone().fold(f64::MIN, f64::max);
+        let greedy = (1.0 - settings.exploration)
+            / means.clone().filter(|&mean| mean == best).count() as f64;
+        let above_floors = (1.0 - settings.min_share * reported.len() as f64).max(0.0);
+        let for_control =
+            if has_control && settings.has_guardrails() { GUARDED_CONTROL_SHARE } else { 0.0 };
+        let share = |(k, mean): (usize, f64)| {
+            let sampled = EXPLORING_SHARE * reported[k] + (1.0 - EXPLORING_SHARE) * tempered[k];
+            let own = settings.exploration * sampled + if mean == best { greedy } else { 0.0 };
+            settings.min_share
+                + above_floors
+                    * ((1.0 - for_control) * own + if k == 0 { for_control } else { 0.0 })
+        };
+        means.enumerate().map(share).collect()
+    }
+}
+
+/// The index whose share holds `point`, a number from 0 to 1.
+fn pick(shares: &[f64], mut point: f64) -> usize {
+    let found = shares.iter().position(|share| {
+        point -= share;
+        point < 0.0
+    });
+    // Rounding can leave the shares a hair short of 1.
+    found.or_else(|| shares.iter().rposition(|&share| share > 0.0)).unwrap_or(0)
 }

@@ -10,5 +10,5 @@ mod scenario_file;
 mod world;
 
 pub use replay::{PastTest, replay};
-pub use results::{Policies, Results, Score, Stops};
+pub use results::{LoggedChoice, Policies, Results, Score, Stops};
 pub use scenario::Scenario;

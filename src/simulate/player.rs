@@ -7,7 +7,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::baseline::{Baseline, BaselineRule};
 use super::policy::{Banditd, Policy, Stop};
-use super::results::{Policies, Run, Stopped};
+use super::results::{LoggedChoice, Policies, Run, Stopped};
 use super::scenario_file::{DAY, ScenarioFile};
 use super::world::World;
 use crate::base::{Result, Segment, Span, Timestamp};
@@ -24,6 +24,7 @@ pub(super) fn play(scenario: &ScenarioFile, seed: u64) -> Result<Policies<Run>> 
     let seed = rng.random();
     let mut policy = Banditd::new(&world, scenario.start())?;
     let (mut banditd, visitors) = play_policy(&world, &mut policy, scenario.visitors(), seed)?;
+    banditd.log = Vec::new();
     let end = scenario.start() + Span((scenario.day_of(visitors) * DAY) as i64);
     let report = Report::of(&policy.analysis(&Segment::default(), end)?);
     banditd.lift_coverage = lift_coverage(&world, &report.variants, scenario.day_of(visitors));
@@ -50,6 +51,21 @@ pub(super) fn play(scenario: &ScenarioFile, seed: u64) -> Result<Policies<Run>> 
         even: baseline(BaselineRule::Even)?,
         test_then_ship: baseline(BaselineRule::TestThenShip)?,
     })
+}
+
+/// Plays one run of banditd alone, and returns its choices.
+pub(super) fn log(scenario: &ScenarioFile, seed: u64) -> Result<Vec<LoggedChoice>> {
+    let (mut scenario, mut rng) = (scenario.clone(), SmallRng::seed_from_u64(seed));
+    scenario.experiment.event_retention = Some(Span::days(1));
+    let world = World::draw(&scenario, &mut rng);
+    Ok(play_policy(
+        &world,
+        &mut Banditd::new(&world, scenario.start())?,
+        scenario.visitors(),
+        rng.random(),
+    )?
+    .0
+    .log)
 }
 
 pub(super) fn seeds(seed: u64, count: usize) -> Vec<u64> {
@@ -112,8 +128,14 @@ fn play_policy<P: Policy>(
                 policy.convert_in(&receipt, metric, now)?;
             }
         }
-        if visitor.reluctance < world.rate(&phase, time_effect, visitor.page, variant) {
-            let (value, delay) = world.order(variant, &mut rng);
+        let converts = visitor.reluctance < world.rate(&phase, time_effect, visitor.page, variant);
+        let order = converts.then(|| world.order(variant, &mut rng));
+        run.log.extend(P::propensity(&receipt).map(|propensity| LoggedChoice {
+            variant_id: scenario.variants[variant].id.clone(),
+            propensity,
+            reward: order.map_or(0.0, |order| order.0),
+        }));
+        if let Some((value, delay)) = order {
             on_their_way.insert((now + delay, served), (receipt, value));
             run.conversions += 1;
         }

@@ -45,6 +45,11 @@ pub(super) trait Policy {
         rng: &mut SmallRng,
     ) -> Result<(usize, Self::Receipt)>;
     fn convert(&mut self, receipt: Self::Receipt, value: f64, now: Timestamp) -> Result<()>;
+    /// Known only where events are kept.
+    fn propensity(_receipt: &Self::Receipt) -> Option<f64> {
+        None
+    }
+
     /// Tells it of a visitor's conversion in a metric, which comes at once.
     fn convert_in(
         &mut self,
@@ -201,7 +206,7 @@ impl Policy for Banditd<'_> {
                     &Visitor::default(),
                     Shard::CATALOG,
                     rng,
-                    |candidates, rng| beliefs.draw(candidates, &visit.segment, rng),
+                    |candidates, rng| beliefs.draw(candidates, &visit, rng),
                 )
             }
         };
@@ -214,6 +219,10 @@ impl Policy for Banditd<'_> {
 
     fn convert(&mut self, receipt: Self::Receipt, value: f64, now: Timestamp) -> Result<()> {
         self.credit(&receipt, MetricNo::GOAL, value, now)
+    }
+
+    fn propensity(receipt: &Self::Receipt) -> Option<f64> {
+        receipt.as_ref()?.1.propensity
     }
 
     fn convert_in(&mut self, receipt: &Self::Receipt, metric: &Id, now: Timestamp) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use crate::base::Id;
 use crate::report::Regret;
 
 /// How one policy did in one run.
@@ -13,6 +14,8 @@ pub(super) struct Run {
     /// The regret at each of the milestones.
     pub curve: Vec<f64>,
     pub stop: Option<Stopped>,
+    /// Its choices, if events are kept.
+    pub log: Vec<LoggedChoice>,
     pub reported_regret: Option<Regret>,
     pub coverage: Option<f64>,
     pub lift_coverage: Option<f64>,
@@ -22,6 +25,17 @@ pub(super) struct Run {
     pub uneven_split: Option<bool>,
     /// With guardrails: how many visitors a variant had had when one stopped it, if one did.
     pub stopped_after: Option<Option<u64>>,
+}
+
+/// One choice of banditd in a simulated run.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct LoggedChoice {
+    /// The variant that was shown.
+    pub variant_id: Id,
+    /// The probability with which it was drawn.
+    pub propensity: f64,
+    /// 1 or 0, or under a value goal the order's value.
+    pub reward: f64,
 }
 
 /// How a run stood when the verdict said stop.

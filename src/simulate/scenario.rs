@@ -3,9 +3,9 @@
 use rayon::prelude::*;
 use serde::Deserialize;
 
-use super::Results;
-use super::player::{play, seeds};
+use super::player::{log, play, seeds};
 use super::scenario_file::ScenarioFile;
+use super::{LoggedChoice, Results};
 use crate::base::Result;
 use crate::experiment::TomlFile;
 
@@ -35,6 +35,15 @@ impl Scenario {
     /// How many visitors one run has.
     pub fn visitors(&self) -> u64 {
         self.0.visitors()
+    }
+
+    /// The choices that banditd makes in one run, as a log to [evaluate](crate::evaluate).
+    ///
+    /// # Errors
+    ///
+    /// None that a parsed scenario is known to cause.
+    pub fn log(&self, seed: u64) -> Result<Vec<LoggedChoice>> {
+        log(&self.0, seed)
     }
 
     /// Plays `runs` runs on all cores, and calls `progress` after each. The result depends on `seed` alone.

@@ -13,6 +13,7 @@ pub(crate) mod prior;
 pub(crate) mod quadrature;
 pub(crate) mod regret;
 pub(crate) mod same_period;
+pub(crate) mod shares;
 pub(crate) mod shifts;
 pub(crate) mod stopping;
 pub(crate) mod thompson;

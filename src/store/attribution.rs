@@ -4,8 +4,9 @@ use super::schema::{Record, keys};
 use super::{Event, Transaction};
 use crate::attribution::{
     Assignment, AssignmentKey, AttributionState, AttributionStore, Impression, Link, UnitHash,
+    VisitorEvent,
 };
-use crate::base::{Result, Shard, Uid};
+use crate::base::{Result, Shard, Timestamp, Uid};
 use crate::counts::Count;
 
 impl AttributionStore for Transaction<'_> {
@@ -54,6 +55,14 @@ impl AttributionStore for Transaction<'_> {
 
     fn delete_link(&mut self, unit: UnitHash) {
         self.delete(keys::link(unit).raw);
+    }
+
+    fn note_forgotten(&mut self, unit: UnitHash, now: Timestamp) -> Result<()> {
+        self.put(keys::forgotten(unit), &now)
+    }
+
+    fn keep_event(&mut self, shard: Shard, experiment: Uid, event: &VisitorEvent) {
+        self.put_bytes(keys::visitor_event(experiment, shard, 0).raw, event.encode());
     }
 
     fn import(&mut self, experiment: Uid, import_id: &str) -> Result<Option<[u8; 32]>> {

@@ -5,7 +5,7 @@ use futures_util::stream::BoxStream;
 use super::job::{self, Job};
 use super::schema::{Collection, Key, Record, TypedKey};
 use super::{LogBatch, Offsets, Records, Transaction};
-use crate::base::Result;
+use crate::base::{Result, Uid};
 
 /// Jobs beyond this many are refused, so that overload costs neither memory nor latency.
 pub(super) const QUEUE_LIMIT: usize = 8_192;
@@ -38,11 +38,20 @@ pub trait Store: Send + Sync {
 
     async fn get_bytes(&self, key: &Key) -> Result<Option<Vec<u8>>>;
 
-    /// Every record of `collections`, in pages. A record may come twice.
+    /// Every record of `collections`, in pages. A record may come twice, unless it is a visitor's event.
     fn scan(&self, collections: &'static [Collection]) -> BoxStream<'static, Result<Records>>;
 
     /// The next entries of the log. An experiment's definition comes no later than its counts.
     async fn follow(&self, after: &Offsets) -> Result<LogBatch>;
+
+    /// About `most` of an experiment's visitors' events, in the order of their commits within each shard,
+    /// and whether there may be more.
+    async fn visitor_events(
+        &self,
+        experiment: Uid,
+        after: &Offsets,
+        most: usize,
+    ) -> Result<(Records, bool)>;
 
     /// All records and the log as they stand now, whatever is written later.
     async fn snapshot(&self) -> Result<Box<dyn Snapshot>>;

@@ -17,7 +17,7 @@ use super::{Event, Offsets, Store, Transaction};
 use crate::attribution::{
     Assignment, AssignmentKey, AttributionStore, ExposureState, Impression, UnitHash,
 };
-use crate::base::{Error, Segment, Shard, Timestamp, Uid, VariantNo};
+use crate::base::{Error, Shard, Timestamp, Uid, VariantNo};
 use crate::counts::{Count, Tally};
 use crate::testing::valkey::Valkey;
 
@@ -53,17 +53,12 @@ contract!(
     the_log_gives_each_event_once_and_tells_of_a_gap,
     a_snapshot_sees_nothing_that_comes_after_it,
     a_full_queue_refuses_and_recovers,
+    visitors_events_come_once_in_order_and_a_snapshot_ends_where_it_began,
 );
 
 fn impression(nonce: u64) -> Impression {
     let exposure_state = ExposureState::Deferred { issued: Timestamp(0), expires: None };
-    Impression {
-        nonce,
-        segment: Segment::default(),
-        candidates: Default::default(),
-        exposure_state,
-        group: Default::default(),
-    }
+    Impression::new(nonce, exposure_state)
 }
 
 fn state_key(nonce: u64) -> Key {
@@ -178,8 +173,12 @@ async fn a_transaction_sees_its_own_writes_among_a_units_assignments(
     store: &(dyn Store + 'static),
 ) {
     let assign = |transaction: &mut Transaction<'_>, unit: u8, uid: u64| {
-        let assignment =
-            Assignment { experiment: Uid(uid), variant: VariantNo(0), impression: impression(0) };
+        let assignment = Assignment {
+            unit_id: String::new(),
+            experiment: Uid(uid),
+            variant: VariantNo(0),
+            impression: impression(0),
+        };
         transaction.put_assignment(key_of(UnitHash([unit; 16]), Uid(uid)), &assignment);
     };
     let fill = move |t: &mut Transaction<'_>| {
@@ -263,4 +262,58 @@ async fn a_full_queue_refuses_and_recovers(store: &(dyn Store + 'static)) {
     let refused = join_all(jobs).await.into_iter().filter(|result| *result == Err(Error::Busy));
     assert_eq!(refused.count(), 5);
     assert_eq!(store.transact(Written, |_| Ok(1)).await, Ok(1));
+}
+
+async fn visitors_events_come_once_in_order_and_a_snapshot_ends_where_it_began(
+    store: &(dyn Store + 'static),
+) {
+    let append = |numbers: std::ops::Range<u8>| {
+        try_join_all(numbers.map(|n| {
+            store.transact(Written, move |t| {
+                t.put_bytes(
+                    keys::visitor_event(Uid(1 + u64::from(n % 2)), Shard::of(n.into()), 0).raw,
+                    vec![n],
+                );
+                Ok(())
+            })
+        }))
+    };
+    let (mut offsets, mut read) = (Offsets::default(), Vec::new());
+    append(0..100).await.unwrap();
+    let snapshot = store.snapshot().await.unwrap();
+    for later in [100..150, 150..200, 0..0] {
+        loop {
+            let (records, has_more) = store.visitor_events(Uid(1), &offsets, 20).await.unwrap();
+            records
+                .iter()
+                .for_each(|(key, _)| offsets.advance(key.shard(), key.event_offset().unwrap()));
+            read.extend(records);
+            if !has_more {
+                break;
+            }
+        }
+        append(later).await.unwrap();
+    }
+    let numbers = |records: &super::Records| {
+        let mut numbers: Vec<u8> = records.iter().map(|record| record.1[0]).collect();
+        numbers.sort_unstable();
+        numbers
+    };
+    assert_eq!(numbers(&read), (0..200).step_by(2).collect::<Vec<u8>>());
+    assert_eq!(
+        numbers(&snapshot.scan(&[Collection::VisitorEvents]).try_concat().await.unwrap()),
+        Vec::from_iter(0..100)
+    );
+    try_join_all(read.into_iter().map(|(key, _)| {
+        store.transact(Written, move |t| {
+            t.delete(key.clone());
+            Ok(())
+        })
+    }))
+    .await
+    .unwrap();
+    assert_eq!(
+        numbers(&store.scan(&[Collection::VisitorEvents]).try_concat().await.unwrap()),
+        (1..200).step_by(2).collect::<Vec<u8>>()
+    );
 }

@@ -27,7 +27,28 @@ pub fn guard(text: &str) -> Cow<'_, str> {
     if needs_guard(text) { format!("'{text}").into() } else { text.into() }
 }
 
+/// Yes or no, as programs and spreadsheets write them.
+pub fn flag(cell: &str) -> Option<bool> {
+    const WORDS: [[&str; 9]; 2] = [
+        ["false", "no", "n", "f", "falsch", "faux", "falso", "onwaar", "nein"],
+        ["true", "yes", "y", "t", "wahr", "vrai", "verdadero", "waar", "ja"],
+    ];
+    let words = WORDS.iter().take(if cell.starts_with(char::is_alphabetic) { 2 } else { 0 });
+    words
+        .zip([false, true])
+        .find(|(words, _)| words.iter().any(|word| word.eq_ignore_ascii_case(cell)))
+        .map(|found| found.1)
+}
+
 pub fn text(cell: &str) -> &str {
+    if cell
+        .bytes()
+        .next()
+        .zip(cell.bytes().next_back())
+        .is_some_and(|ends| ends.0.is_ascii_alphanumeric() && ends.1.is_ascii_graphic())
+    {
+        return cell;
+    }
     match cell.strip_prefix('\'') {
         Some(guarded) if needs_guard(guarded) => guarded,
         _ if cell.trim().chars().all(|c| "-–—".contains(c)) => "",

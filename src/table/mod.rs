@@ -3,7 +3,9 @@
 
 mod cell;
 mod dates;
+pub mod names;
 mod numbers;
+mod stream;
 
 use std::io::Read;
 use std::path::Path;
@@ -14,6 +16,7 @@ use unicode_normalization::UnicodeNormalization;
 pub use cell::guard;
 pub use dates::Dates;
 pub use numbers::{Decimal, Numbers};
+pub use stream::read_log;
 
 use crate::base::{Error, Result};
 
@@ -67,14 +70,17 @@ fn find(header: &StringRecord, names: &[&str]) -> Option<usize> {
     names.iter().find_map(|name| exact(name).or_else(|| loose(plain(name))))
 }
 
-fn reader(text: &str, separator: u8) -> csv::StringRecordsIntoIter<&[u8]> {
-    let mut builder = csv::ReaderBuilder::new();
-    builder
+fn csv_reader<R: Read>(source: R, separator: u8) -> csv::Reader<R> {
+    csv::ReaderBuilder::new()
         .delimiter(separator)
         .has_headers(false)
         .flexible(true)
-        .from_reader(text.as_bytes())
-        .into_records()
+        .buffer_capacity(1 << 16)
+        .from_reader(source)
+}
+
+fn reader(text: &str, separator: u8) -> csv::StringRecordsIntoIter<&[u8]> {
+    csv_reader(text.as_bytes(), separator).into_records()
 }
 
 pub struct Table<'a> {
@@ -147,9 +153,33 @@ impl<'a> Table<'a> {
             let row = cells.map(|cells| Row { table: self, cells });
             match row.map_err(|error| Error::invalid("file", error.to_string())) {
                 Ok(row) if row.is_aside() => None,
-                row => Some(row.and_then(Row::checked)),
+                row => Some(row.and_then(|row| row.check().map(|()| row))),
             }
         })
+    }
+
+    /// Hands `visit` the rows of data of a `source` whose top is this table's text.
+    pub fn stream(
+        &self,
+        source: impl Read,
+        mut visit: impl FnMut(&Row<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let (mut reader, mut row) =
+            (csv_reader(source, self.separator), Row { table: self, cells: StringRecord::new() });
+        let header = self.header.position().map_or(0, csv::Position::record);
+        let unreadable = |error: csv::Error| match error.kind() {
+            csv::ErrorKind::Utf8 { pos, .. } => Error::invalid(
+                format!("line {}", pos.as_ref().map_or(0, csv::Position::line)),
+                "is not UTF-8; save the file as that",
+            ),
+            _ => Error::invalid("file", error.to_string()),
+        };
+        while reader.read_record(&mut row.cells).map_err(unreadable)? {
+            if reader.position().record() > header + 1 && !row.is_aside() {
+                row.check().and_then(|()| visit(&row))?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -171,7 +201,9 @@ impl Row<'_> {
     pub fn line(&self) -> usize {
         // The reader puts a row's start before the empty lines above it.
         let start = self.cells.position().map_or(0, csv::Position::byte) as usize;
-        let (above, rest) = self.table.text.as_bytes().split_at(start.min(self.table.text.len()));
+        let Some((above, rest)) = self.table.text.as_bytes().split_at_checked(start) else {
+            return self.cells.position().map_or(0, csv::Position::line) as usize;
+        };
         let gap = rest.iter().take_while(|byte| b"\r\n".contains(byte));
         let count = |end: u8| above.iter().chain(gap.clone()).filter(|&&byte| byte == end).count();
         1 + count(b'\n').max(count(b'\r'))
@@ -208,7 +240,7 @@ impl Row<'_> {
         self.cells.iter().filter(|cell| !cell.trim().is_empty()).count()
     }
 
-    fn checked(self) -> Result<Self> {
+    fn check(&self) -> Result<()> {
         let (width, needed) =
             (self.table.width(), self.table.counts.iter().max().map_or(0, |last| last + 1));
         let fault = if self.cells.len() < needed {
@@ -216,7 +248,7 @@ impl Row<'_> {
         } else if self.cells.iter().skip(width).any(|cell| !cell.trim().is_empty()) {
             "put a cell that holds the separator in quotes"
         } else {
-            return Ok(self);
+            return Ok(());
         };
         let reason =
             format!("has {} cells where the header has {width}; {fault}", self.cells.len());

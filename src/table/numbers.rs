@@ -70,7 +70,7 @@ impl Numbers {
                 if sure[column].is_some() || !row.text(column).contains(['.', ',']) {
                     continue;
                 }
-                let digits = digits(row.text(column));
+                let digits = digits(row.text(column).trim_end_matches('%'));
                 match [Decimal::Point, Decimal::Comma].map(|decimal| decimal.parse(&digits)) {
                     [Some(_), None] => sure[column] = Some(Decimal::Point),
                     [None, Some(_)] => sure[column] = Some(Decimal::Comma),
@@ -94,24 +94,53 @@ impl Numbers {
         Ok(Self { decimals: sure.into_iter().map(|decimal| decimal.or(usual)).collect() })
     }
 
-    /// An empty cell is 0. None is negative.
-    pub fn read(&self, row: &Row<'_>, column: usize) -> Result<f64> {
-        let cell = row.text(column);
-        let (digits, decimal) = (digits(cell), self.decimals[column]);
-        let number = if cell.is_empty() {
-            Some(0.0)
-        } else {
-            decimal.unwrap_or(Decimal::Point).parse(&digits)
+    /// An empty cell is 0.
+    pub fn read_signed(&self, row: &Row<'_>, column: usize) -> Result<f64> {
+        self.parse(row, column, row.text(column))
+    }
+
+    fn parse(&self, row: &Row<'_>, column: usize, cell: &str) -> Result<f64> {
+        let decimal = self.decimals[column];
+        // Most cells are bare digits, or have a point that is known to be the decimal mark.
+        let is_plain = decimal == Some(Decimal::Point) || !cell.contains('.');
+        let number = match cell.parse::<f64>() {
+            Ok(number) if is_plain && number.is_finite() => Some(number),
+            _ if cell.is_empty() => Some(0.0),
+            _ => {
+                let digits = digits(cell);
+                let number = decimal.unwrap_or(Decimal::Point).parse(&digits);
+                if number.is_some() && decimal.is_none() && digits.contains(['.', ',']) {
+                    return Err(row.refuse(column, format!("{cell:?} may have a decimal mark or a thousands mark; say which with --decimal point or --decimal comma")));
+                }
+                number
+            }
         };
-        match number {
-            None => Err(row.refuse(column, format!("{cell:.60?} is not a number"))),
-            Some(_) if decimal.is_none() && digits.contains(['.', ',']) => Err(row.refuse(
-                column,
-                format!("{cell:?} may have a decimal mark or a thousands mark; say which with --decimal point or --decimal comma"),
-            )),
-            Some(number) if (0.0..=1e30).contains(&number) => Ok(number.abs()),
-            Some(_) => Err(row.refuse(column, format!("{cell:.60} is negative or too large"))),
-        }
+        number.ok_or_else(|| row.refuse(column, format!("{cell:.60?} is not a number")))
+    }
+
+    fn bounded(row: &Row<'_>, column: usize, number: f64) -> Result<f64> {
+        let fault =
+            || row.refuse(column, format!("{:.60} is negative or too large", row.text(column)));
+        (0.0..=1e30).contains(&number).then_some(number.abs()).ok_or_else(fault)
+    }
+
+    /// None is negative.
+    pub fn read(&self, row: &Row<'_>, column: usize) -> Result<f64> {
+        Self::bounded(row, column, self.read_signed(row, column)?)
+    }
+
+    /// A number, or a percentage.
+    pub fn read_share(&self, row: &Row<'_>, column: usize) -> Result<f64> {
+        let cell = row.text(column);
+        let (cell, scale) =
+            cell.strip_suffix('%').map_or((cell, 1.0), |digits| (digits.trim_end(), 100.0));
+        Self::bounded(row, column, self.parse(row, column, cell)? / scale)
+    }
+
+    /// A number, or a word for yes or no.
+    pub fn read_flag_or_number(&self, row: &Row<'_>, column: usize) -> Result<f64> {
+        super::cell::flag(row.text(column))
+            .map_or_else(|| self.read(row, column), |flag| Ok(flag.into()))
     }
 
     pub fn read_whole(&self, row: &Row<'_>, column: usize) -> Result<u64> {

@@ -32,12 +32,14 @@ const LAYERS: &[(&str, &str)] = &[
     ("dashboard", "base stats chart figures experiment report engine api"),
     ("server", "base store engine api dashboard"),
     ("simulate", "base stats experiment counts attribution model report engine"),
+    ("evaluate", "base table"),
     ("bids", "base stats table chart figures"),
     ("bids::multilevel", ""),
     (
         "cli",
-        "base stats table chart figures experiment counts report store engine api server simulate bids",
+        "base stats table chart figures experiment counts report store engine api server simulate evaluate bids",
     ),
+    ("cli::events", "output remote"),
     ("cli::demo", "output serve"),
 ];
 

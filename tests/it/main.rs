@@ -17,6 +17,7 @@ mod cli;
 mod cluster;
 mod crashes;
 mod disks;
+mod events;
 mod failover;
 mod files;
 mod front_door;

@@ -56,3 +56,8 @@ fn a_first_bandit_goes_as_the_manual_says() {
 fn metrics_guardrails_and_refunds_go_as_the_manual_says() {
     follow(include_str!("../../docs/metrics.md"));
 }
+
+#[test]
+fn events_go_as_the_manual_says() {
+    follow(include_str!("../../docs/events.md"));
+}

@@ -23,6 +23,7 @@ pub fn choice_request(request: proto::ChooseRequest, is_bot: bool) -> Result<Cho
     candidates.shrink_to_fit();
     let visit = Visit {
         segment: Segment::parse(&request.segment)?,
+        attributes: Default::default(),
         candidates,
         force: Some(request.force_variant_id).filter(|id| !id.is_empty()),
         defer_exposure: request.defer_exposure,
@@ -49,6 +50,7 @@ impl From<Choice> for proto::ChooseResponse {
             payload: choice.variant().payload.as_deref().map(from_json),
             decision_id: choice.decision_id,
             reason: reason.into(),
+            propensity: choice.propensity,
             for_holdout: choice.is_for_holdout.then_some(true),
         }
     }

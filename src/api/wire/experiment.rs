@@ -126,6 +126,7 @@ impl TryFrom<proto::Experiment> for Draft {
             min_share: given.min_share,
             exploration: given.exploration.unwrap_or(usual.exploration),
             half_life: given.half_life.map(span),
+            event_retention: given.event_retention.map(span),
             browser_access: match known("browser_access", given.browser_access)? {
                 proto::BrowserAccess::Unspecified | proto::BrowserAccess::None => {
                     BrowserAccess::None
@@ -176,6 +177,7 @@ impl From<Draft> for proto::Experiment {
             min_share: settings.min_share,
             exploration: Some(settings.exploration),
             half_life: settings.half_life.map(Into::into),
+            event_retention: settings.event_retention.map(Into::into),
             browser_access: browser_access.into(),
             control: text(settings.control),
             holdout: settings

@@ -1,12 +1,14 @@
 //! Messages to domain types and back.
 
 mod decision;
+mod event;
 mod experiment;
 mod key;
 mod report;
 mod values;
 
 pub use decision::choice_request;
+pub use event::show_assignment;
 pub use experiment::show_experiment;
 pub use report::segment_order;
 

@@ -7,6 +7,7 @@ use futures_util::TryStreamExt;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::sync::mpsc;
 
+use super::events::Erasure;
 use crate::base::{Error, Result, Shard, Timestamp, Uid};
 use crate::counts::Count;
 use crate::engine::{Aggregates, Engine};
@@ -26,6 +27,7 @@ pub(super) const COPIED: &[Collection] = &[
     Collection::Assignments,
     Collection::AttributionStates,
     Collection::Links,
+    Collection::VisitorEvents,
 ];
 
 /// The chunks of a backup of the store as it stands at one instant, which is after the call.
@@ -85,8 +87,9 @@ async fn write(engine: &Engine, chunks: &mpsc::Sender<Result<Vec<u8>>>) -> Resul
         let record = (keys::checkpoint(uid).raw, engine.compute(first).await?);
         send(chunks, &writer.frame(vec![record])?).await?;
     }
-    let mut pages = snapshot.scan(COPIED);
-    while let Some(records) = pages.try_next().await? {
+    let (mut pages, erasure) = (snapshot.scan(COPIED), Erasure::load(engine).await?);
+    while let Some(mut records) = pages.try_next().await? {
+        records.retain(|record| !erasure.covers_record(&engine.catalog(), record, now));
         send(chunks, &writer.frame(records)?).await?;
     }
     send(chunks, &writer.finish()).await

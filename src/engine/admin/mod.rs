@@ -2,6 +2,7 @@
 
 mod backup;
 mod definitions;
+mod events;
 mod experiments;
 mod history;
 mod import;
@@ -13,6 +14,8 @@ mod restore;
 mod review;
 
 pub use backup::backup;
+pub(super) use events::Erasure;
+pub use events::list_events;
 pub use experiments::{Change, Wanted, apply, change, create, delete, get};
 pub use history::{revision, revisions};
 pub use import::import;

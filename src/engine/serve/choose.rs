@@ -8,7 +8,7 @@ use rand::RngExt;
 
 use super::access::require_access;
 use super::catch_up::with_catching_up;
-use crate::attribution::{self, AttributionStore, Decision, Draw, Visitor};
+use crate::attribution::{self, Decision, Draw, Shown, Unit, Visitor};
 use crate::base::{Caller, Error, Result, Shard, limits};
 use crate::counts::Tally;
 use crate::engine::{Engine, ExperimentState};
@@ -32,6 +32,7 @@ pub struct Choice {
     pub reason: Reason,
     /// Whether it counts only towards the holdout.
     pub is_for_holdout: bool,
+    pub propensity: Option<f64>,
 }
 
 impl Choice {
@@ -76,8 +77,8 @@ async fn choose_once(
     payload_bytes: &AtomicUsize,
 ) -> Vec<Result<Choice>> {
     let (now, mut rng) = (engine.now(), engine.rng());
-    // The choices without a unit store nothing but their counts, which go in one transaction.
-    let (shard, mut counts) = (Shard::of(rng.random()), Vec::new());
+    // The choices without a unit store nothing but their counts and events, which go in one transaction.
+    let (shard, mut exposures) = (Shard::of(rng.random()), Vec::new());
 
     let start = |ChoiceRequest { experiment_id, unit_id, visit }| {
         let state = engine.find(&experiment_id)?;
@@ -114,9 +115,16 @@ async fn choose_once(
                         &Visitor::default(),
                         shard,
                         &mut rng,
-                        |candidates, rng| beliefs.draw(candidates, &visit.segment, rng),
+                        |candidates, rng| beliefs.draw(candidates, &visit, rng),
                     );
-                    counts.extend(draw.count(experiment).map(|count| (experiment.uid, count)));
+                    let shown = draw.impression.clone().filter(|_| draw.counted);
+                    exposures.extend(shown.map(|impression| {
+                        (
+                            beliefs.experiment.clone(),
+                            experiment.variants[draw.position].number,
+                            impression,
+                        )
+                    }));
                     (
                         candidates.undrawn(experiment, Reason::Degraded).0,
                         ChoiceProgress::Drawn(draw),
@@ -135,10 +143,10 @@ async fn choose_once(
                             transaction,
                             context,
                             &visit,
-                            unit,
+                            Unit { id: &unit_id, hash: unit },
                             &|uid| catalog.as_ref()?.experiment(uid),
                             &mut rng,
-                            |candidates, rng| beliefs.draw(candidates, &visit.segment, rng),
+                            |candidates, rng| beliefs.draw(candidates, &visit, rng),
                         )?;
                         Ok((beliefs, draw))
                     };
@@ -152,10 +160,18 @@ async fn choose_once(
         Ok(PendingChoice { state, beliefs, fallback, progress })
     };
     let started: Vec<Result<_>> = requests.into_iter().map(start).collect();
-    let logged = (!counts.is_empty()).then(|| {
+    let logged = (!exposures.is_empty()).then(|| {
         engine.store.transact(Durability::Sent, move |transaction| {
-            counts.iter().for_each(|(uid, count)| transaction.count(shard, *uid, count.clone()));
-            Ok(())
+            exposures.iter().try_for_each(|&(ref experiment, variant, ref impression)| {
+                let count = |exposure| {
+                    Shown { experiment, variant, impression }.count_exposure(
+                        transaction,
+                        exposure,
+                        "",
+                    )
+                };
+                impression.immediate_exposure().map_or(Ok(()), count)
+            })
         })
     });
     let logged = OptionFuture::from(logged).await.unwrap_or(Ok(()));
@@ -185,7 +201,7 @@ async fn finish(
             draw
         }),
     };
-    let Draw { position, reason, impression, counted } = match stored {
+    let Draw { position, reason, impression, counted, propensity } = match stored {
         Err(Error::Unavailable(_)) => Draw::uncounted(fallback, Reason::Degraded),
         other => other?,
     };
@@ -198,5 +214,5 @@ async fn finish(
     }
     let decision = Decision { experiment: experiment.uid, variant, impression };
     let decision_id = engine.catalog.load().signer.sign(&decision);
-    Ok(Choice { experiment, position, decision_id, reason, is_for_holdout })
+    Ok(Choice { experiment, position, decision_id, reason, is_for_holdout, propensity })
 }

@@ -18,5 +18,5 @@ pub use expose::expose;
 pub use refund::{RefundRequest, refund};
 pub use reward::{RewardRequest, reward};
 pub use target::{ExperimentCredit, RewardTarget};
-pub use units::{forget, link};
+pub use units::{forget, link, look_up};
 pub use unmatched::{nearest, unmatched_events};

@@ -2,7 +2,7 @@
 
 use super::catch_up::with_catching_up;
 use super::target::{Enrolments, ExperimentCredit, ResolvedTarget, RewardTarget};
-use crate::attribution::{self, Assignment, Decision, OrderId, Refund};
+use crate::attribution::{self, Assignment, Decision, EventLabels, OrderId, Refund};
 use crate::base::{Caller, MetricSet, Result, check_length, limits, require};
 use crate::engine::Engine;
 use crate::store::Durability::Synced;
@@ -51,6 +51,12 @@ async fn refund_once(
     if engine.store.is_shared() && target.is_by_event(&experiment_id) {
         engine.sync().await?;
     }
+    let labels = EventLabels {
+        unit_id: target.unit_id(),
+        event: event.clone(),
+        reward_id: reward_id.clone(),
+        refund_id: refund_id.clone(),
+    };
     let target = ResolvedTarget::new(engine, caller, target, &experiment_id, &event)?;
     let (order, id, caller, now) =
         (OrderId::of(&reward_id), OrderId::of(&refund_id), caller.clone(), engine.now());
@@ -91,10 +97,12 @@ async fn refund_once(
                     &format!("experiment \"{}\"", experiment.id),
                 )?;
             }
+            let labels =
+                experiment.settings.event_retention.map(|_| labels.clone()).unwrap_or_default();
             let own = attribution::refund(
                 transaction,
                 &experiment,
-                &Refund { order, id, value, metrics },
+                &Refund { order, id, value, metrics, labels },
                 decisions,
                 now,
             )?;

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use super::catch_up::with_catching_up;
 use super::target::{Enrolments, ExperimentCredit, ResolvedTarget, RewardTarget};
 use super::{expose, unmatched};
-use crate::attribution::{self, Conversion, OrderId};
+use crate::attribution::{self, Conversion, EventLabels, OrderId};
 use crate::base::{Caller, Error, MetricNo, Result, Timestamp, check_length, limits, require};
 use crate::counts::Tally;
 use crate::engine::Engine;
@@ -166,6 +166,7 @@ impl CheckedReward {
                 )));
             }
         }
+        let unit_id = target.unit_id();
         let target = ResolvedTarget::new(engine, caller, target, &experiment_id, &event)?;
         let (mut is_credited, mut refusal) = (false, None);
         if let Some(experiment) = target.state().map(|state| state.experiment()) {
@@ -197,10 +198,10 @@ impl CheckedReward {
             is_unmatched: !is_credited && !engine.catalog().events().is_named(&event),
             refusal,
             conversion: Conversion {
-                event,
                 value,
                 order: OrderId::of(&reward_id),
                 time: event_time,
+                labels: EventLabels { unit_id, event, reward_id, refund_id: String::new() },
             },
             skip_experiment_ids,
             caller: caller.clone(),
@@ -241,7 +242,7 @@ impl CheckedReward {
             }
         };
         if self.is_unmatched {
-            unmatched::note(transaction, state.uid, &conversion.event, *now)?;
+            unmatched::note(transaction, state.uid, &conversion.labels.event, *now)?;
         }
         Ok((ExperimentCredit::each(state, credits).collect(), self.refusal.clone()))
     }
@@ -254,7 +255,7 @@ impl CheckedReward {
     ) -> Result<Credited> {
         let Enrolments { found, skipped } =
             Enrolments::of(transaction, catalog, &self.caller, unit)?;
-        let (mut credits, event) = (Vec::new(), &self.conversion.event);
+        let (mut credits, event) = (Vec::new(), &self.conversion.labels.event);
         for (state, assignments) in &found {
             let experiment = state.experiment();
             if self.is_unmatched && !experiment.has_finished(self.now) {

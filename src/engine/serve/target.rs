@@ -17,6 +17,10 @@ pub enum RewardTarget {
 }
 
 impl RewardTarget {
+    pub(super) fn unit_id(&self) -> String {
+        if let Self::Unit(id) = self { id.clone() } else { String::new() }
+    }
+
     /// Whether it is for every experiment that names an event.
     pub(super) fn is_by_event(&self, experiment_id: &str) -> bool {
         experiment_id.is_empty() && matches!(self, Self::Unit(_))

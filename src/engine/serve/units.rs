@@ -1,9 +1,12 @@
-//! Linking a visitor's ids, and forgetting a visitor.
+//! Linking a visitor's ids, looking a visitor up, and forgetting one.
 
-use crate::attribution;
-use crate::base::Result;
+use std::sync::Arc;
+
+use crate::attribution::{self, FoundChoice};
+use crate::base::{Caller, Result};
 use crate::engine::Engine;
-use crate::store::Durability::Synced;
+use crate::experiment::Experiment;
+use crate::store::Durability::{Synced, Written};
 
 pub async fn link(engine: &Engine, unit_id: &str, alias_id: &str) -> Result<()> {
     let (catalog, now) = (engine.catalog(), engine.now());
@@ -19,6 +22,30 @@ pub async fn link(engine: &Engine, unit_id: &str, alias_id: &str) -> Result<()> 
 
 /// Returns how many assignments it erased.
 pub async fn forget(engine: &Engine, unit_id: &str) -> Result<usize> {
-    let unit = engine.catalog().signer.unit("unit_id", unit_id)?;
-    engine.store.transact(Synced, move |transaction| attribution::forget(transaction, unit)).await
+    let (unit, now) = (engine.catalog().signer.unit("unit_id", unit_id)?, engine.now());
+    engine
+        .store
+        .transact(Synced, move |transaction| attribution::forget(transaction, unit, now))
+        .await
+}
+
+/// A visitor's choices in the experiments that `caller` reaches, ordered by experiment.
+pub async fn look_up(
+    engine: &Engine,
+    caller: &Caller,
+    unit_id: &str,
+) -> Result<Vec<(Arc<Experiment>, FoundChoice)>> {
+    let (catalog, _) = engine.sync().await?;
+    let unit = catalog.signer.unit("unit_id", unit_id)?;
+    let found = engine
+        .store
+        .transact(Written, move |transaction| attribution::look_up(transaction, unit))
+        .await?;
+    let named = found
+        .into_iter()
+        .filter_map(|choice| Some((catalog.experiment(choice.assignment.experiment)?, choice)));
+    let mut reached: Vec<_> =
+        named.filter(|(experiment, _)| caller.reaches(experiment.id.as_str())).collect();
+    reached.sort_by(|a, b| a.0.id.cmp(&b.0.id));
+    Ok(reached)
 }

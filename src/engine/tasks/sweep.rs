@@ -8,6 +8,7 @@ use futures_util::future::try_join_all;
 
 use crate::attribution::{Assignment, AttributionState, Expiry, Link};
 use crate::base::{Result, Span, Timestamp};
+use crate::engine::admin::Erasure;
 use crate::engine::{Engine, admin};
 use crate::store::Durability::Written;
 use crate::store::Transaction;
@@ -24,11 +25,14 @@ const SWEPT: &[Collection] = &[
     Collection::Assignments,
     Collection::AttributionStates,
     Collection::Links,
+    Collection::VisitorEvents,
 ];
 const EVERY: Span = Span::hours(1);
 const LONGEST_PAUSE: Span = Span::days(7);
 /// How often a running sweep puts the next one off.
 const RESCHEDULE_EVERY: Duration = Duration::from_secs(60);
+/// An event from before its unit was forgotten may be written this much later, as after a failover.
+const STRAGGLERS: Span = Span::seconds(1_800);
 /// Choices queue behind no more deletions than this.
 const AT_ONCE: usize = 64;
 
@@ -74,6 +78,7 @@ pub async fn sweep_and_reschedule(engine: Arc<Engine>, mut next: Timestamp) {
 
 /// Returns how many records it deleted.
 pub async fn sweep(engine: &Engine) -> Result<usize> {
+    let (began, erasure) = (engine.now(), Erasure::load(engine).await?);
     let (mut pages, mut seen, mut deleted, mut unreadable) = (engine.store.scan(SWEPT), 0, 0, 0);
     while let Some(records) = pages.try_next().await? {
         if records.is_empty() {
@@ -83,13 +88,17 @@ pub async fn sweep(engine: &Engine) -> Result<usize> {
         // catalog only if it has been deleted, and not because it is new or being restored.
         admin::require_no_restore(engine).await?;
         let (catalog, _) = engine.sync().await?;
-        let owner = Box::new(move |uid| catalog.owner(uid));
+        let owners = catalog.clone();
+        let owner = Box::new(move |uid| owners.owner(uid));
         let expiry = Arc::new(Expiry { owner, now: engine.now() });
         seen += records.len();
         let mut keys = Vec::new();
-        for (key, bytes) in records {
-            match may_expire(&expiry, &key, &bytes) {
-                Ok(may) => keys.extend(may.then_some(key)),
+        for record in records {
+            match may_expire(&expiry, &record.0, &record.1) {
+                Ok(may) => keys.extend(
+                    (may || erasure.covers_record(&catalog, &record, expiry.now))
+                        .then_some(record.0),
+                ),
                 Err(_) => unreadable += 1,
             }
         }
@@ -104,6 +113,16 @@ pub async fn sweep(engine: &Engine) -> Result<usize> {
         }
     }
     drop(pages);
+    for (unit, time) in erasure.forgotten.into_iter().filter(|&(_, time)| time + STRAGGLERS < began)
+    {
+        let done = engine.store.transact(Written, move |transaction| {
+            if transaction.get(&keys::forgotten(unit))? == Some(time) {
+                transaction.delete(keys::forgotten(unit).raw);
+            }
+            Ok(())
+        });
+        done.await?;
+    }
     if unreadable > 0 {
         tracing::warn!("a sweep has kept {unreadable} records that this node cannot read");
     }
@@ -131,6 +150,10 @@ fn may_expire(expiry: &Expiry, key: &Key, bytes: &[u8]) -> Result<bool> {
 fn expire(transaction: &mut Transaction<'_>, expiry: &Expiry, key: &Key) -> Result<bool> {
     match (key.collection, key.assignment(), key.unit()) {
         (Collection::Assignments, Some(key), _) => expiry.expire_assignment(transaction, key),
+        (Collection::VisitorEvents, ..) => {
+            transaction.delete(key.clone());
+            Ok(true)
+        }
         (Collection::Links, _, Some(root)) => expiry.expire_links(transaction, root),
         _ => {
             let Some(bytes) = transaction.get_bytes(key)? else { return Ok(false) };

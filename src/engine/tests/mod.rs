@@ -205,3 +205,20 @@ async fn a_node_that_was_left_behind_by_the_log_reads_the_checkpoints() {
     let (loaded, _) = Catalog::load(&*store, &engine.clock, Some(&behind)).await.unwrap();
     assert_eq!(loaded.find("e").unwrap().total(), Tally::of(3, 3));
 }
+
+#[tokio::test]
+async fn a_sweep_deletes_the_events_of_the_forgotten_and_then_the_expired() {
+    let engine = TestEngine::start(Fragile::default().store(), 0).await;
+    admin::create(&engine, &SERVER_ITSELF, draft("e", "event_retention = '10d'"), false)
+        .await
+        .unwrap();
+    for unit in ["ada", "bo"] {
+        engine.convert(&engine.visit("e", unit, Visit::default()).await).await.unwrap();
+    }
+    serve::forget(&engine, "ada").await.unwrap();
+    for (days, left) in [(1, 2), (10, 0)] {
+        engine.clock.advance(DAY * days);
+        engine.sweep().await.unwrap();
+        assert_eq!(engine.records(&[Collection::VisitorEvents, Collection::Forgotten]).await, left);
+    }
+}

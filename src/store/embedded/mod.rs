@@ -22,16 +22,16 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 pub use database::Fjall;
-use disk::{Disk, unreadable};
+use disk::{Disk, KeyRange, unreadable};
 use log::log_range;
 use snapshot::{DiskSnapshot, unblock};
 use writer::{Delivery, JobGroup, Writer};
 
 use super::backend::QUEUE_LIMIT;
 use super::job::{Job, Outcome};
-use super::schema::{Collection, Key};
+use super::schema::{Collection, Key, keys};
 use super::{Durability, Health, LogBatch, Offsets, Records, Snapshot, Store};
-use crate::base::{Error, Result, Shard};
+use crate::base::{Error, Result, Shard, Uid};
 
 pub struct Embedded {
     disk: Arc<dyn Disk>,
@@ -125,6 +125,22 @@ impl Store for Embedded {
 
     async fn follow(&self, after: &Offsets) -> Result<LogBatch> {
         self.view()?.follow(after).await
+    }
+
+    async fn visitor_events(
+        &self,
+        experiment: Uid,
+        after: &Offsets,
+        most: usize,
+    ) -> Result<(Records, bool)> {
+        let [start, end] = [after.of(Shard::CATALOG).saturating_add(1), u64::MAX]
+            .map(|offset| keys::visitor_event(experiment, Shard::CATALOG, offset).raw.bytes);
+        let cursor = self.view()?.0(KeyRange { collection: Collection::VisitorEvents, start, end });
+        let records: Records =
+            unblock(move || cursor.take(most).collect::<io::Result<_>>().map_err(unreadable))
+                .await?;
+        let is_full = records.len() == most;
+        Ok((records, is_full))
     }
 
     async fn snapshot(&self) -> Result<Box<dyn Snapshot>> {

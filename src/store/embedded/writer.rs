@@ -11,14 +11,16 @@ use tokio::sync::oneshot;
 
 use super::disk::{Disk, KeyRange, unreadable};
 use super::log::{log_key, offset_of};
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, Shard};
 use crate::store::Records;
 use crate::store::job::{Job, Outcome};
-use crate::store::schema::{Collection, Key, events};
+use crate::store::schema::{Collection, Key, events, keys};
 use crate::store::transaction::{Source, overlaid};
 
 /// How long a write that nobody waits to see synced may stay unsynced.
 const SYNC_WITHIN: Duration = Duration::from_millis(500);
+/// The offset of a visitor's event is that of its entry in the log, and then its index in this many bits.
+const APPENDED_BITS: u32 = 26;
 const RECOVER_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -85,15 +87,31 @@ impl Writer {
 
     fn commit<'a>(&mut self, jobs: impl Iterator<Item = &'a mut Box<dyn Job>>) -> io::Result<()> {
         let mut overlay = Overlay { disk: &*self.disk, writes: BTreeMap::new() };
-        let mut events = Vec::new();
+        let (mut events, mut appended) = (Vec::new(), Vec::new());
         for job in jobs {
             let effects = job.attempt(&mut overlay);
-            overlay.writes.extend(effects.writes);
+            for (key, value) in effects.writes {
+                match key
+                    .uid()
+                    .filter(|_| key.collection == Collection::VisitorEvents && value.is_some())
+                {
+                    Some(experiment) => {
+                        let offset =
+                            ((self.last_offset + 1) << APPENDED_BITS) + appended.len() as u64;
+                        appended.push((
+                            keys::visitor_event(experiment, Shard::CATALOG, offset).raw,
+                            value,
+                        ));
+                    }
+                    None => drop(overlay.writes.insert(key, value)),
+                }
+            }
             events.extend(effects.events.into_iter().map(|(_, event)| event));
         }
         let (mut writes, mut offset) = (Vec::from_iter(overlay.writes), self.last_offset);
-        if !events.is_empty() {
+        if !(events.is_empty() && appended.is_empty()) {
             offset += 1;
+            writes.append(&mut appended);
             writes.push((log_key(offset), Some(events::encode(events))));
         }
         if !writes.is_empty() {

@@ -5,7 +5,7 @@ use redis::Pipeline;
 use super::names;
 use crate::base::Shard;
 use crate::store::Write;
-use crate::store::schema::{FORMAT, Key};
+use crate::store::schema::{Collection, FORMAT, Key};
 
 const SCRIPT: &str = concat!("#!lua\n", include_str!("commit.lua"));
 const SCRIPT_IF_FULL: &str = concat!("#!lua flags=allow-oom\n", include_str!("commit.lua"));
@@ -76,10 +76,15 @@ impl Batch {
             }
             arguments.extend([checks, number(writes.len()), events.clone()]);
             let value = |value: &Option<Vec<u8>>| value.clone().unwrap_or_default();
-            let change = |value: &Option<_>| if value.is_some() { "set" } else { "delete" };
+            let change = |key: &Key, value: &Option<_>| match (key.collection, value) {
+                (Collection::VisitorEvents, Some(_)) => "append",
+                (Collection::VisitorEvents, None) => "erase",
+                (_, Some(_)) => "set",
+                (_, None) => "delete",
+            };
             let operations = (records.iter().map(|(key, seen)| ("is", key, value(seen))))
                 .chain(prefixes.iter().map(|(key, size)| ("size", key, number(*size))))
-                .chain(writes.iter().map(|(key, new)| (change(new), key, value(new))));
+                .chain(writes.iter().map(|(key, new)| (change(key, new), key, value(new))));
             for (operation, key, value) in operations {
                 let (hash, field) = names::location(key);
                 keys.push(hash);

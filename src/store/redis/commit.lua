@@ -1,6 +1,6 @@
 -- Commits a batch of transactions to one shard, each only if nothing that it read has changed.
 --
--- KEYS: the sender's receipt, the shard's log, format marker and snapshot, and the hashes that are read or written.
+-- KEYS: the sender's receipt, the shard's log, format marker and snapshot, and the hashes and streams that are read or written.
 -- ARGV: the batch's number, the sender's format, and then for each transaction its number of checks (or
 -- "F" to refuse it), its number of writes, its events, and four values for each check and write:
 -- operation, key, field and value.
@@ -35,6 +35,13 @@ if batch > last then
         holds = (redis.call('HGET', key, field) or '') == value
       elseif operation == 'size' then
         holds = redis.call('HLEN', key) == tonumber(value)
+      elseif operation == 'append' then
+        -- A snapshot ends before the first entry that is appended after it.
+        local id = redis.call('XADD', key, '*', 'e', value)
+        if snapshot then redis.call('HSETNX', KEYS[4], key, id) end
+      elseif operation == 'erase' then
+        redis.call('XDEL', key, field)
+        if redis.call('XLEN', key) == 0 then redis.call('DEL', key) end
       else
         if snapshot then redis.call('HSETNX', KEYS[4], key .. field, redis.call('HGET', key, field) or '') end
         if operation == 'set' then redis.call('HSET', key, field, value) else redis.call('HDEL', key, field) end

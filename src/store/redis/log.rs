@@ -3,24 +3,12 @@
 use redis::{Cmd, Value, cmd};
 
 use super::error::unreachable;
-use super::names;
+use super::names::{self, offset_of, stream_id};
 use crate::base::{Result, Shard};
 use crate::store::LogBatch;
 use crate::store::schema::events;
 
-/// An offset is a stream id: its milliseconds, and its sequence number in this many bits.
-const SEQUENCE_BITS: u32 = 20;
 const ENTRIES_PER_READ: usize = 1_000;
-
-/// Offset 0, where nothing has been read, becomes `0-1`: the empty entry that every log starts with.
-fn stream_id(offset: u64) -> String {
-    format!("{}-{}", offset >> SEQUENCE_BITS, offset.max(1) % (1 << SEQUENCE_BITS))
-}
-
-pub fn offset_of(id: &str) -> Option<u64> {
-    let (milliseconds, sequence) = id.split_once('-')?;
-    Some((milliseconds.parse::<u64>().ok()? << SEQUENCE_BITS) + sequence.parse::<u64>().ok()?)
-}
 
 /// The next entries of one shard's log.
 #[derive(Clone, Copy)]

@@ -17,6 +17,7 @@ mod sentinel;
 mod snapshot;
 mod topology;
 mod url;
+mod visitor_events;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -38,7 +39,7 @@ use super::backend::QUEUE_LIMIT;
 use super::job::{Job, Outcome};
 use super::schema::{Collection, Key, events, is_current_format};
 use super::{Durability, Health, LogBatch, Offsets, Records, Snapshot, Store};
-use crate::base::{Error, Result, Shard};
+use crate::base::{Error, Result, Shard, Uid};
 
 #[derive(Clone)]
 pub struct Redis(Arc<RedisInner>);
@@ -148,6 +149,21 @@ impl Store for Redis {
         // Read last, so that it defines every experiment that the others count for.
         let catalog = follow(Shard::CATALOG).await;
         Ok(log::joined(std::iter::once(catalog).chain(others).collect::<Result<Vec<_>>>()?))
+    }
+
+    async fn visitor_events(
+        &self,
+        experiment: Uid,
+        after: &Offsets,
+        most: usize,
+    ) -> Result<(Records, bool)> {
+        let each = most.div_ceil(Shard::COUNT - 1);
+        let read = async |shard| {
+            let command = visitor_events::command(experiment, shard, after.of(shard), each);
+            visitor_events::read(experiment, shard, self.0.pool.read(shard, command).await?)
+        };
+        let by_shard = try_join_all(shards().map(read)).await?;
+        Ok((by_shard.concat(), by_shard.iter().any(|records| records.len() == each)))
     }
 
     async fn snapshot(&self) -> Result<Box<dyn Snapshot>> {

@@ -67,7 +67,7 @@ impl Reads {
         for (write, rank) in effects.writes.into_iter().zip(1..) {
             let (order, commit, _) = shards.entry(write.0.shard()).or_default();
             *order = rank;
-            commit.grows |= write.0.collection.is_sharded() && write.1.is_some();
+            commit.grows |= write.0.shard() != Shard::CATALOG && write.1.is_some();
             commit.writes.push(write);
         }
         let mut shards: Vec<_> = shards.into_iter().collect();

@@ -81,7 +81,7 @@ impl ConnectionPool {
 
     pub async fn get(&self, key: &Key) -> Result<Option<Vec<u8>>> {
         let (hash, field) = names::location(key);
-        self.read(key.shard(), Cmd::hget(hash, field)).await
+        self.read(key.shard(), Cmd::hget(hash, &*field)).await
     }
 
     pub fn can_read(&self) -> bool {

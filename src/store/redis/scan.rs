@@ -6,9 +6,9 @@ use redis::aio::MultiplexedConnection;
 use redis::{Cmd, FromRedisValue, cmd};
 
 use super::error::{for_callers, unreachable};
-use super::names;
 use super::pool::shards;
 use super::topology::Topology;
+use super::{names, visitor_events};
 use crate::base::{Result, Shard};
 use crate::store::Records;
 use crate::store::schema::{Collection, Key};
@@ -45,6 +45,9 @@ impl Servers {
     }
 
     pub fn scan(&self, collection: Collection) -> BoxStream<'static, Result<Records>> {
+        if collection == Collection::VisitorEvents {
+            return stream::iter(self.primaries.clone()).flat_map(visitor_events::scan).boxed();
+        }
         let count = if collection.is_sharded() { self.primaries.len() } else { 1 };
         stream::iter(self.primaries[..count].to_vec())
             .flat_map(move |server| pages(server, collection))

@@ -72,7 +72,7 @@ impl Shards {
         script.arg(SCRIPT).arg(2).arg(&["snapshot", "log"].map(|what| names::name(shard, what)));
         script.arg(step).arg(self.id).arg(lifetime.as_millis() as u64);
         let last: Option<String> = self.servers.query(shard, script).await?;
-        Ok(last.as_deref().and_then(log::offset_of))
+        Ok(last.as_deref().and_then(names::offset_of))
     }
 
     async fn step_all(&self, step: &str, lifetime: Duration) -> Result<Vec<Option<u64>>> {
@@ -81,6 +81,16 @@ impl Shards {
 
     /// Those of `records` that had not changed since the snapshot when they were read.
     async fn unchanged(self: Arc<Self>, mut records: Records) -> Result<Records> {
+        if let Some((key, _)) =
+            records.first().filter(|(key, _)| key.collection == Collection::VisitorEvents)
+        {
+            let question =
+                redis::Cmd::hget(names::name(key.shard(), "snapshot"), names::location(key).0);
+            let first_later: Option<String> = self.servers.query(key.shard(), question).await?;
+            let end = first_later.as_deref().and_then(names::offset_of).unwrap_or(u64::MAX);
+            records.retain(|(key, _)| key.event_offset() < Some(end));
+            return Ok(records);
+        }
         records.sort_by_key(|(key, _)| key.shard());
         let ask = async |records: &[(Key, Vec<u8>)]| {
             let (mut questions, shard) = (redis::pipe(), records[0].0.shard());
@@ -113,7 +123,9 @@ impl Shards {
         if next == 0 {
             self.step(shard, "open", LEASE).await?.ok_or_else(lapsed)?;
         }
-        let existed = fields.into_iter().filter(|(_, value)| !value.is_empty());
+        let existed = fields
+            .into_iter()
+            .filter(|(_, value)| !value.is_empty() && collection != Collection::VisitorEvents);
         let records = existed.map(|(field, value)| (names::key(collection, &field, &[]), value));
         Ok((records.collect(), (next != 0).then_some(next)))
     }

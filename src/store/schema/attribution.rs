@@ -9,8 +9,8 @@ use crate::attribution::{
     Assignment, AttributionState, Decision, Exposure, ExposureState, Impression, Link, OrderHolder,
     OrderId, Total, UnitHash,
 };
-use crate::base::{MetricSet, Result, Segment, Span, Timestamp, Uid, VariantNo};
-use crate::experiment::{CandidateSet, Group};
+use crate::base::{Attributes, MetricSet, Result, Segment, Span, Timestamp, Uid, VariantNo};
+use crate::experiment::{CandidateSet, Group, Stratum};
 
 pub(super) fn write_group(group: Group) -> i32 {
     i32::from(match group {
@@ -67,6 +67,11 @@ fn write_impression(impression: &Impression) -> v2::Impression {
         candidates: impression.candidates.0,
         group: write_group(impression.group),
         exposure_state: Some(state),
+        attributes: impression.attributes.as_bytes().into(),
+        slot: impression.slot.into(),
+        stratum: impression.stratum.0,
+        propensity: impression.propensity,
+        unit: impression.unit.map(|unit| unit.0.into()).unwrap_or_default(),
     }
 }
 
@@ -85,12 +90,22 @@ fn read_impression(stored: v2::Impression) -> Result<Impression> {
         candidates: CandidateSet(stored.candidates),
         group: read_group(stored.group)?,
         exposure_state,
+        attributes: Attributes::from_bytes(&stored.attributes),
+        slot: stored.slot.try_into().map_err(unreadable)?,
+        stratum: Stratum(stored.stratum),
+        propensity: stored.propensity,
+        unit: stored.unit[..].try_into().ok().map(UnitHash),
     })
 }
 
 pub(super) fn write_decision(decision: &Decision) -> v2::Decision {
     let impression = decision.impression.as_ref().map(write_impression);
-    v2::Decision { experiment: decision.experiment.0, variant: decision.variant.0, impression }
+    v2::Decision {
+        experiment: decision.experiment.0,
+        variant: decision.variant.0,
+        impression,
+        unit_id: String::new(),
+    }
 }
 
 pub(super) fn read_decision(stored: v2::Decision) -> Result<Decision> {
@@ -106,13 +121,20 @@ impl Record for Assignment {
     type Message = v2::Decision;
 
     fn to_message(&self) -> v2::Decision {
-        write_decision(&self.decision())
+        let impression = Some(write_impression(&self.impression));
+        v2::Decision {
+            experiment: self.experiment.0,
+            variant: self.variant.0,
+            impression,
+            unit_id: self.unit_id.clone(),
+        }
     }
 
-    fn from_message(stored: v2::Decision) -> Result<Self> {
+    fn from_message(mut stored: v2::Decision) -> Result<Self> {
+        let unit_id = std::mem::take(&mut stored.unit_id);
         let Decision { experiment, variant, impression } = read_decision(stored)?;
         let impression = impression.ok_or_else(|| unreadable("it has no impression"))?;
-        Ok(Self { experiment, variant, impression })
+        Ok(Self { experiment, variant, impression, unit_id })
     }
 }
 

@@ -90,6 +90,7 @@ fn write_settings(settings: &Settings) -> v2::Settings {
         min_share: settings.min_share,
         exploration: settings.exploration,
         half_life: settings.half_life.map(|span| span.0),
+        event_retention: settings.event_retention.map(|span| span.0),
         control: settings.control.as_ref().map(Id::to_string),
         metrics: settings.metrics.iter().map(write_metric).collect(),
         holdout: settings.holdout.as_ref().map(|Holdout { share, name }| v2::Holdout {
@@ -135,6 +136,7 @@ fn read_settings(stored: v2::Settings) -> Result<Settings> {
         min_share: stored.min_share,
         exploration: stored.exploration,
         half_life: stored.half_life.map(Span),
+        event_retention: stored.event_retention.map(Span),
         control: stored.control.map(read_id).transpose()?,
         metrics: stored.metrics.into_iter().map(read_metric).collect::<Result<_>>()?,
         holdout: stored.holdout.map(holdout).transpose()?,

@@ -15,7 +15,7 @@ use super::v2::event::Kind;
 use super::{unknown_fields, v2};
 use crate::base::{Id, MetricSet, Result, Segment, Shard, Timestamp, Uid, VariantNo};
 use crate::counts::{Count, Excess, Tally};
-use crate::experiment::CandidateSet;
+use crate::experiment::{CandidateSet, Stratum};
 use crate::store::{Event, LogEntry};
 
 pub fn encode(events: Vec<Event>) -> Vec<u8> {
@@ -34,15 +34,24 @@ fn merged(events: Vec<Event>) -> Vec<Event> {
     let mut indexes = FxHashMap::with_capacity_and_hasher(events.len(), FxBuildHasher);
     for event in events {
         if let Event::Counted(uid, count) = &event {
-            let Count { period, candidates, variant, delay, group, metric, shared_with, .. } =
-                *count;
+            let Count {
+                period,
+                candidates,
+                variant,
+                delay,
+                group,
+                metric,
+                shared_with,
+                stratum,
+                ..
+            } = *count;
             match indexes.entry((
                 *uid,
                 period,
                 candidates,
                 variant,
                 delay,
-                (group, metric, shared_with),
+                (group, metric, shared_with, stratum),
                 count.segment.clone(),
             )) {
                 Entry::Vacant(index) => drop(index.insert(kept.len())),
@@ -101,6 +110,7 @@ fn write_event(event: Event) -> v2::Event {
                 group,
                 metric,
                 shared_with,
+                stratum,
                 withdrawn,
             },
         ) => Kind::Counted(v2::Count {
@@ -117,6 +127,7 @@ fn write_event(event: Event) -> v2::Event {
             group: write_group(group),
             metric: metric.0.into(),
             shared_with: shared_with.0,
+            stratum: stratum.0,
             withdrawn,
             delay: delay.map(|delay| delay.0.into()),
             excess: (excess != Excess::default()).then(|| write_excess(&(variant, excess))),
@@ -142,6 +153,7 @@ fn read_event(kind: Kind) -> Result<Event> {
                 metric: read_metric(stored.metric)?,
                 shared_with: MetricSet(stored.shared_with & !MetricSet::GOAL.0),
                 withdrawn: stored.withdrawn,
+                stratum: Stratum(stored.stratum),
                 delay: stored.delay.map(read_delay).transpose()?,
                 excess: stored.excess.map(|excess| read_excess(excess).1).unwrap_or_default(),
             };

@@ -3,7 +3,9 @@
 use std::marker::PhantomData;
 
 use super::{Checkpoint, Lease, Notice, UnmatchedEvent};
-use crate::attribution::{Assignment, AssignmentKey, AttributionState, Impression, Link, UnitHash};
+use crate::attribution::{
+    Assignment, AssignmentKey, AttributionState, Impression, Link, UnitHash, VisitorEvent,
+};
 use crate::base::{NamedKey, Shard, Timestamp, Uid};
 use crate::experiment::{Experiment, Revision};
 use crate::store::Offsets;
@@ -26,10 +28,14 @@ pub enum Collection {
     /// What webhooks last said of each experiment.
     Announcements,
     UnmatchedEvents,
+    /// Writing one appends it: the store gives it the next offset among those of its experiment and shard.
+    VisitorEvents,
+    /// The units whose events are still to be deleted.
+    Forgotten,
 }
 
 impl Collection {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 14] = [
         Self::Meta,
         Self::Definitions,
         Self::Checkpoints,
@@ -42,6 +48,8 @@ impl Collection {
         Self::Outbox,
         Self::Announcements,
         Self::UnmatchedEvents,
+        Self::VisitorEvents,
+        Self::Forgotten,
     ];
 
     /// What it is called on disk, in Redis and in backups.
@@ -59,6 +67,8 @@ impl Collection {
             Self::Outbox => "outbox",
             Self::Announcements => "announcements",
             Self::UnmatchedEvents => "unmatched",
+            Self::VisitorEvents => "events",
+            Self::Forgotten => "forgotten",
         }
     }
 
@@ -93,7 +103,21 @@ impl Key {
         Some(AssignmentKey { unit, experiment, segment: segment.try_into().ok() })
     }
 
+    /// The place of a visitor's event among those of its experiment and shard.
+    pub fn event_offset(&self) -> Option<u64> {
+        self.bytes
+            .last_chunk()
+            .filter(|_| self.collection == Collection::VisitorEvents)
+            .map(|bytes| u64::from_be_bytes(*bytes))
+    }
+
     pub fn shard(&self) -> Shard {
+        if self.collection == Collection::VisitorEvents {
+            return self
+                .bytes
+                .get(size_of::<Uid>())
+                .map_or(Shard::CATALOG, |&shard| Shard(usize::from(shard) % Shard::COUNT));
+        }
         // This is the last byte of a unit's hash, or of an impression's nonce.
         match self.bytes.get(UnitHash::BYTES - 1) {
             Some(&byte) if self.collection.is_sharded() => Shard::of(byte.into()),
@@ -184,6 +208,15 @@ pub fn assignments(unit: UnitHash) -> Key {
 pub fn attribution_state(impression: &Impression) -> TypedKey<AttributionState> {
     let (issued, nonce) = (impression.issued().0.to_be_bytes(), impression.nonce.to_be_bytes());
     key(Collection::AttributionStates, &[&issued, &nonce])
+}
+
+pub fn visitor_event(uid: Uid, shard: Shard, offset: u64) -> TypedKey<VisitorEvent> {
+    key(Collection::VisitorEvents, &[&uid.0.to_be_bytes(), &[shard.0 as u8], &offset.to_be_bytes()])
+}
+
+/// When the unit was forgotten.
+pub fn forgotten(unit: UnitHash) -> TypedKey<Timestamp> {
+    key(Collection::Forgotten, &[&unit.0])
 }
 
 pub fn link(unit: UnitHash) -> TypedKey<Link> {

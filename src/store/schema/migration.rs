@@ -143,7 +143,7 @@ pub fn decision_from_v1(body: &[u8]) -> Result<v2::Decision> {
 }
 
 fn decision(v1::Decision { experiment, variant, impression: old }: v1::Decision) -> v2::Decision {
-    v2::Decision { experiment, variant, impression: old.map(impression) }
+    v2::Decision { experiment, variant, impression: old.map(impression), ..Default::default() }
 }
 
 fn impression(old: v1::Impression) -> v2::Impression {

@@ -22,6 +22,7 @@ mod tests;
 mod unknown_fields;
 mod v1;
 mod v2;
+mod visitor_event;
 
 pub use checkpoint::Checkpoint;
 pub use format::{FORMAT, is_current_format};

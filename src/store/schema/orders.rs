@@ -1,6 +1,7 @@
 //! The parts of an attribution state that refunds need, and the record of unmatched events.
 
 use super::migration::FromV1;
+use super::visitor_event::{read_labels, write_labels};
 use super::{Record, v2};
 use crate::attribution::{OrderId, Purchase, Refund, Total};
 use crate::base::{MetricNo, MetricSet, Result, Timestamp, limits};
@@ -51,12 +52,20 @@ pub(super) fn read_purchase(stored: v2::Purchase) -> Purchase {
     }
 }
 
-pub(super) fn write_refund(&Refund { order, id, value, metrics }: &Refund) -> v2::Refund {
-    v2::Refund { id: id.0, order: order.0, value, metrics: metrics.0 }
+pub(super) fn write_refund(
+    &Refund { order, id, value, metrics, ref labels }: &Refund,
+) -> v2::Refund {
+    v2::Refund { id: id.0, order: order.0, value, metrics: metrics.0, labels: write_labels(labels) }
 }
 
-pub(super) fn read_refund(v2::Refund { id, order, value, metrics }: v2::Refund) -> Refund {
-    Refund { order: OrderId(order), id: OrderId(id), value, metrics: MetricSet(metrics) }
+pub(super) fn read_refund(v2::Refund { id, order, value, metrics, labels }: v2::Refund) -> Refund {
+    Refund {
+        order: OrderId(order),
+        id: OrderId(id),
+        value,
+        metrics: MetricSet(metrics),
+        labels: read_labels(labels),
+    }
 }
 
 /// An event that visitors of an experiment have sent, and that no experiment names.

@@ -6,9 +6,9 @@ use prost::Message;
 use super::{Checkpoint, Record, decision_id, events, import_digest, v2};
 use crate::attribution::{
     Assignment, AttributionState, Decision, Exposure, ExposureState, Impression, Link, OrderHolder,
-    OrderId, Purchase, Refund, Total,
+    OrderId, Purchase, Refund, Total, UnitHash,
 };
-use crate::base::{MetricNo, MetricSet, Segment, Shard, Timestamp, Uid, VariantNo};
+use crate::base::{Attributes, MetricNo, MetricSet, Segment, Shard, Timestamp, Uid, VariantNo};
 use crate::counts::{Count, DelayBucket, Excess, ExperimentCounts, ImportRow, Tally};
 use crate::experiment::{CandidateSet, Draft, Experiment, Group};
 use crate::store::{Event, Offsets};
@@ -37,11 +37,14 @@ fn decision() -> impl Strategy<Value = Decision> {
     let state = prop_oneof![exposure().prop_map(ExposureState::Exposed), deferred];
     let impression = (any::<u64>(), segment(), 0..3u32, state).prop_map(
         |(nonce, segment, set, exposure_state)| Impression {
-            nonce,
             segment,
             candidates: CandidateSet(set),
-            exposure_state,
             group: Group::HeldOut,
+            slot: set as u8,
+            propensity: (set > 0).then_some(0.25),
+            unit: (set > 1).then_some(UnitHash([7; 16])),
+            attributes: Attributes::new([("a", "b")].into_iter().take(set as usize)),
+            ..Impression::new(nonce, exposure_state)
         },
     );
     (any::<u64>(), any::<u32>(), prop::option::of(impression)).prop_map(
@@ -99,7 +102,7 @@ proptest! {
         let totals = value.map(|value| Total { metric: MetricNo(2), time: expires, value, excess: value, is_final: value == 0.0 }).into_iter().collect();
         let purchases = vec![Purchase { order, time: until, metrics, value, refunded_value: 1.5, is_refunded: true, refunds: vec![order] }];
         let holders = previous.clone().map(|decision| OrderHolder { decision, until }).into_iter().collect();
-        let early_refunds = vec![Refund { order, id: OrderId(8), value, metrics }];
+        let early_refunds = vec![Refund { order, id: OrderId(8), value, metrics, labels: Default::default() }];
         let state = AttributionState { experiment: Uid(1), expires, exposure, totals, orders, purchases, holders, early_refunds, superseded_by, previous, among_others };
         prop_assert_eq!(AttributionState::decode_fully(&state.encode()), Ok((state, false)));
     }

@@ -1,0 +1,115 @@
+//! The shares that Thompson sampling would give, in closed form and in a fraction of a microsecond.
+//!
+//! The cube root of a rate's belief is nearly normal (Wilson and Hilferty, 1931), and so is the largest
+//! of several normal variables (Clark, "The greatest of a finite set of random variables", 1961).
+
+use std::f64::consts::{FRAC_1_SQRT_2, TAU};
+
+use rand::{Rng, RngExt};
+use rand_distr::StandardNormal;
+use smallvec::SmallVec;
+
+use super::Direction;
+
+pub type Shares = SmallVec<[f64; 8]>;
+
+/// A belief on a scale where it is normal, and where higher is better.
+#[derive(Clone, Copy, Debug)]
+pub struct Normal {
+    pub mean: f64,
+    variance: f64,
+}
+
+fn normal_cdf(z: f64) -> f64 {
+    libm::erfc(-z * FRAC_1_SQRT_2) / 2.0
+}
+
+impl Normal {
+    pub fn of(mean: f64, relative_variance: f64, direction: Direction) -> Self {
+        let (root, variance) = (mean.cbrt(), relative_variance.clamp(1e-18, 4.0) / 9.0);
+        Self { mean: direction.sign() * root * (1.0 - variance), variance: root * root * variance }
+    }
+
+    /// With `factor` times the standard deviation.
+    pub fn narrowed(self, factor: f64) -> Self {
+        Self { variance: self.variance * factor * factor, ..self }
+    }
+
+    pub fn draw(self, rng: &mut impl Rng) -> f64 {
+        self.mean + self.variance.sqrt() * rng.sample::<f64, _>(StandardNormal)
+    }
+
+    fn chance_to_beat(self, other: Self) -> f64 {
+        normal_cdf((self.mean - other.mean) / (self.variance + other.variance).sqrt())
+    }
+
+    fn max(self, other: Self) -> Self {
+        let (gap, spread) = (self.mean - other.mean, (self.variance + other.variance).sqrt());
+        let (ahead, bump) =
+            (normal_cdf(gap / spread), spread * (-(gap / spread).powi(2) / 2.0).exp() / TAU.sqrt());
+        // Both moments are taken about the other's mean, so that no large terms cancel.
+        let mean = gap * ahead + bump;
+        let square =
+            (gap * gap + self.variance) * ahead + other.variance * (1.0 - ahead) + gap * bump;
+        Self {
+            mean: other.mean + mean,
+            variance: (square - mean * mean).max(self.variance.min(other.variance) / 4.0),
+        }
+    }
+}
+
+fn larger(a: Option<Normal>, b: Option<Normal>) -> Option<Normal> {
+    a.zip(b).map(|(a, b)| a.max(b)).or(a).or(b)
+}
+
+/// About the probability that each of `beliefs` is the best. They add up to 1.
+pub fn win_probabilities(beliefs: &[Normal]) -> Shares {
+    let leader = Direction::Maximize.best(beliefs.iter().map(|belief| belief.mean));
+    let safest = Direction::Maximize
+        .best(beliefs.iter().map(|belief| belief.mean - 2.0 * belief.variance.sqrt()));
+    let mut best_after = SmallVec::<[Option<Normal>; 8]>::from_elem(None, beliefs.len());
+    for k in (1..beliefs.len()).rev() {
+        best_after[k - 1] = larger(Some(beliefs[k]), best_after[k]);
+    }
+    let (mut shares, mut best_before) = (Shares::new(), None);
+    for (k, (&belief, after)) in beliefs.iter().zip(best_after).enumerate() {
+        let chance = larger(best_before, after).map_or(1.0, |rivals| belief.chance_to_beat(rivals));
+        // A wide rival makes the best of the others seem to reach below these two, which it cannot.
+        let rivals = [leader, safest]
+            .into_iter()
+            .take(if leader == safest { 1 } else { 2 })
+            .filter(|&rival| rival != k && beliefs.len() > 2);
+        shares
+            .push(rivals.map(|rival| belief.chance_to_beat(beliefs[rival])).fold(chance, f64::min));
+        best_before = after.and_then(|_| larger(best_before, Some(belief)));
+    }
+    let total: f64 = shares.iter().sum();
+    shares.iter_mut().for_each(|share| *share /= total);
+    shares
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::stats::{Beta, Contest};
+    use crate::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn the_shares_are_near_the_exact_win_probabilities(
+            arms in prop::collection::vec((0.03..0.06, 2.0..5.0), 1..12),
+            direction in prop::sample::select(vec![Direction::Maximize, Direction::Minimize]),
+        ) {
+            let belief = |&(rate, size): &(f64, f64)| Beta::FLAT.update(rate * 10f64.powf(size), 10f64.powf(size));
+            let beliefs: Vec<Beta> = arms.iter().map(belief).collect();
+            let normals: Vec<_> = beliefs.iter().map(|b| Normal::of(b.mean(), b.relative_variance(), direction)).collect();
+            let (near, exact) = (win_probabilities(&normals), Contest::of(&beliefs, direction).win_probability);
+            let distance = near.iter().zip(&exact).map(|(a, b)| (a - b).abs()).sum::<f64>() / 2.0;
+            prop_assert!(distance < if arms.len() <= 2 { 0.01 } else { 0.15 }, "{near:?} {exact:?}");
+        }
+    }
+}
