@@ -12,6 +12,7 @@
 
 #[path = "../../tests/it/harness/accounts.rs"]
 mod accounts;
+mod attributes;
 mod baseline;
 mod bids;
 mod events;
@@ -21,6 +22,7 @@ mod load;
 mod maths;
 mod peers;
 mod process;
+mod ranking;
 mod regret;
 mod scale;
 mod segments;
@@ -59,6 +61,11 @@ const PARTS: &[(&str, fn())] = &[
     ("event-size", events::size),
     ("coverage", events::coverage),
     ("obp", events::against_obp),
+    ("ranking", ranking::learning),
+    ("rank-cost", ranking::cost),
+    ("attributes", attributes::learning),
+    ("attribute-cost", attributes::cost),
+    ("vowpal", attributes::against_vowpal_wabbit),
     ("sale", regret::live_sale),
     ("headlines", regret::headlines),
     ("bids", bids::scaling),

@@ -31,6 +31,7 @@ answer_with_nothing!(
     expose(ExposeRequest) -> ExposeResponse,
     reward(RewardRequest) -> RewardResponse,
     batch_reward(BatchRewardRequest) -> BatchRewardResponse,
+    rank(RankRequest) -> RankResponse,
     refund(RefundRequest) -> RefundResponse,
     link_units(LinkUnitsRequest) -> LinkUnitsResponse
 );

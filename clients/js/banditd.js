@@ -1,4 +1,4 @@
-/** @import { Answer, Choice, Clean, Client, Credit, Options, Parcel } from "./types.js" */
+/** @import { Answer, Clean, Client, Credit, Options, Parcel, Question } from "./types.js" */
 
 const UNIT = "banditd.unit";
 const OUTBOX = "banditd.outbox.";
@@ -13,10 +13,10 @@ const BATCH = 1000;
 const randomId = () => [...crypto.getRandomValues(new Uint32Array(4))].map((part) => part.toString(36)).join("-");
 
 /** @type {Clean} */
-const clean = (options) => /** @type {any} */ (Object.fromEntries(
+const clean = (options, isText) => /** @type {any} */ (Object.fromEntries(
   Object.entries(options ?? {})
     .filter(([, value]) => (value ?? null) !== null)
-    .map(([name, value]) => [name, /^(segment|candidates)$/.test(name) ? [value].flat().map(String) : /Id$/.test(name) ? String(value) : value]),
+    .map(([name, value]) => [name, /^(segment|candidates)$/.test(name) ? [value].flat().map(String) : isText || /Id$/.test(name) ? String(value) : name === "attributes" ? clean(value, true) : value]),
 ));
 
 /** @type {(ms: number, promise: Promise<any>) => Promise<any>} */
@@ -26,10 +26,7 @@ const within = (ms, promise) =>
     promise.then((value) => (clearTimeout(timer), resolve(value)));
   });
 
-/**
- * @param {Options} options
- * @returns {Client}
- */
+/** @type {(options: Options) => Client} */
 export function createClient(options) {
   const { url = "", key = "", unitId, timeout = 500, onError = console.warn } = clean(options);
   let consent = options?.consent ?? true;
@@ -44,11 +41,7 @@ export function createClient(options) {
     }
   }
 
-  /**
-   * Storage can be full or forbidden.
-   * @template T
-   * @param {(storage: Storage) => T} use
-   */
+  /** @type {<T>(use: (storage: Storage) => T) => T | undefined} */
   function stored(use) {
     try {
       return inPage && consent ? use(localStorage) : undefined;
@@ -71,12 +64,9 @@ export function createClient(options) {
     ? new Promise((resolve) => document.addEventListener("prerenderingchange", resolve))
     : undefined;
 
-  /**
-   * In a page it is plain text with the key in the URL, which needs no preflight.
-   * @param {string} method
-   * @param {string} body
-   */
+  /** @type {(method: string, body: string) => Promise<any>} */
   async function call(method, body) {
+    // The key in the URL needs no preflight.
     const query = inPage ? `?key=${encodeURIComponent(key)}` : "";
     const response = await fetch(`${url.replace(/\/$/, "")}/banditd.v1.DecisionService/${method}${query}`, {
       method: "POST",
@@ -94,7 +84,7 @@ export function createClient(options) {
   /** @type {Set<Parcel>} */
   const outstanding = new Set();
 
-  /** What any page has not delivered yet. @returns {Parcel[]} */
+  /** @type {() => Parcel[]} */
   const outbox = () =>
     stored((storage) =>
       Object.keys(storage)
@@ -116,7 +106,7 @@ export function createClient(options) {
   const save = (parcel) => stored((storage) => storage.setItem(OUTBOX + parcel.id, JSON.stringify(parcel)));
 
   /**
-   * A conversion takes its visitor's undelivered exposures along, so that it cannot overtake them.
+   * A conversion takes undelivered exposures along, so that it cannot overtake them.
    * @param {Parcel} parcel
    */
   async function post({ method, unit, time, body }) {
@@ -128,8 +118,7 @@ export function createClient(options) {
 
   /**
    * The server counts each once, so a retry is safe.
-   * @param {Parcel} parcel
-   * @returns {Promise<Credit[]>}
+   * @type {(parcel: Parcel) => Promise<Credit[]>}
    */
   function deliver(parcel) {
     return new Promise((answer) => {
@@ -196,42 +185,41 @@ export function createClient(options) {
     addEventListener("pagehide", flush);
   }
 
-  /** @type {{ request: string, settle: (result: any) => void }[]} */
+  /** @type {{ body: string, settle: (result: any) => void }[]} */
   const batch = [];
   async function sendBatch() {
     const asked = batch.splice(0, BATCH);
-    const reply = await call("BatchChoose", `{"requests":[${asked.map(({ request }) => request)}]}`).catch(report);
+    const reply = await call("BatchChoose", `{"requests":[${asked.map(({ body }) => body)}]}`).catch(report);
     asked.forEach(({ settle }, i) => settle(reply?.results?.[i] ?? {}));
   }
 
   /**
-   * It is deferred, so that a choice that comes too late to show is never counted.
-   * @param {object} request
-   * @returns {Promise<Answer | undefined>}
+   * It is deferred, so that a late choice is never counted.
+   * @type {(request: Question) => Promise<Answer[]>}
    */
   async function ask(request) {
     const answer = new Promise((settle) => {
-      if (batch.push({ request: JSON.stringify({ ...request, deferExposure: true }), settle }) % BATCH === 1) queueMicrotask(sendBatch);
+      const body = JSON.stringify({ ...request, deferExposure: true });
+      if (request.count) settle(call("Rank", body));
+      else if (batch.push({ body, settle }) % BATCH === 1) queueMicrotask(sendBatch);
     });
     const result = await within(timeout, answer.catch((error) => ({ error })));
     if (!result || result.error) report(result?.error.message ?? `no choice came within ${timeout} ms`);
-    return result?.choice;
+    return result?.choice ? [result.choice] : (result?.items ?? []);
   }
 
   /** @type {Client["expose"]} */
   const expose = async (decisionId, unitId) => void (await send("Expose", String(unitId ?? unit), { decisionId }));
 
   /**
-   * Before consent the visitor is unknown, so the exposure waits a moment.
-   * @param {{ unitId: string }} request
-   * @param {Answer} choice
-   * @returns {Promise<void>}
+   * Before consent the visitor is unknown, so the exposure waits.
+   * @type {(request: Question, choice: Answer, slot: number) => Promise<void>}
    */
-  const exposeOnConsent = (request, choice) =>
+  const exposeOnConsent = (request, choice, slot) =>
     new Promise((done) => {
       const go = async () => {
         if (!held.delete(go)) return;
-        const own = request.unitId === unit ? choice : await ask({ ...request, unitId: unit });
+        const own = request.unitId === unit ? choice : (await ask({ ...request, unitId: unit }))[slot];
         done(own?.variantId === choice.variantId ? expose(own.decisionId) : undefined);
       };
       held.add(go);
@@ -239,33 +227,34 @@ export function createClient(options) {
       else setTimeout(go, CONSENT_WAIT_MS);
     });
 
+  /** @type {Client["rank"]} */
+  async function decide(experimentId, fallbacks, options) {
+    const { unitId: given, defer, waitUntil, visibleCount = defer ? 0 : Infinity, ...rest } = clean(options);
+    const request = { experimentId: String(experimentId), unitId: given ?? unit, forceVariantId: forced.get(String(experimentId)), ...rest };
+    const isStranger = inPage && !consent && unitId === undefined && given === undefined;
+    const chosen = (await ask(request)).map((choice, slot) => {
+      const { variantId: variant, payload, decisionId, reason } = choice;
+      if (inPage && !slot && reason === "REASON_FORCED") forced.set(request.experimentId, variant);
+      const counts = reason === "REASON_SAMPLED" || reason === "REASON_STICKY" || choice.forHoldout;
+      /** @type {Promise<void> | undefined} */
+      let exposed;
+      const count = () => (isStranger ? exposeOnConsent(request, choice, slot) : expose(decisionId, request.unitId));
+      return { variant, payload, decisionId, reason, expose: async () => (counts ? (exposed ??= count()) : undefined) };
+    });
+    const counted = Promise.all(chosen.slice(0, visibleCount).map((choice) => choice.expose()));
+    if (waitUntil) waitUntil(counted);
+    else if (!inPage) await within(timeout, counted);
+    return chosen.length ? chosen : fallbacks.slice(0, rest.count).map((variant) => ({ variant, reason: "FALLBACK", expose: async () => {} }));
+  }
+
   return {
     get unitId() {
       return unit;
     },
 
-    async choose(experimentId, fallback, options) {
-      const { unitId: given, defer, waitUntil, ...rest } = clean(options);
-      const request = { experimentId: String(experimentId), unitId: given ?? unit, forceVariantId: forced.get(String(experimentId)), ...rest };
-      const isStranger = inPage && !consent && unitId === undefined && given === undefined;
-      const choice = await ask(request);
-      if (!choice) return { variant: fallback, reason: "FALLBACK", expose: async () => {} };
-      const { variantId: variant, payload, decisionId, reason } = choice;
-      if (inPage && reason === "REASON_FORCED") forced.set(request.experimentId, variant);
-      const counts = reason === "REASON_SAMPLED" || reason === "REASON_STICKY" || choice.forHoldout;
-      /** @type {Promise<void> | undefined} */
-      let exposed;
-      const count = () => (isStranger ? exposeOnConsent(request, choice) : expose(decisionId, request.unitId));
-      /** @type {Choice} */
-      const chosen = { variant, payload, decisionId, reason, expose: async () => (counts ? (exposed ??= count()) : undefined) };
-      if (!defer) {
-        // An edge runtime ends all work once it has answered.
-        const counted = chosen.expose();
-        if (waitUntil) waitUntil(counted);
-        else if (!inPage) await within(timeout, counted);
-      }
-      return chosen;
-    },
+    choose: async (experimentId, fallback, options) => (await decide(experimentId, [fallback], options))[0],
+
+    rank: (experimentId, candidates, options) => decide(experimentId, candidates, { candidates, count: 5, ...clean(options) }),
 
     expose,
 

@@ -23,6 +23,8 @@ export interface ChooseOptions {
   segment?: Id[];
   /** The only variants that can be shown here. */
   candidates?: Id[];
+  /** Numbers and booleans are sent as text, and null is a missing value. */
+  attributes?: Record<string, Id | boolean | null | undefined>;
   /** Counts nothing until the choice's `expose()`, as for what is below the fold. */
   defer?: boolean;
   /** Serves this variant, uncounted. In a page, `?banditd.EXPERIMENT=VARIANT` does the same. */
@@ -31,6 +33,13 @@ export interface ChooseOptions {
   userAgent?: string;
   /** Outside a page, is handed the counting of the exposure, which `choose` would otherwise wait for. */
   waitUntil?: (work: Promise<unknown>) => void;
+}
+
+export interface RankOptions extends ChooseOptions {
+  /** How many slots there are. Default: 5. */
+  count?: number;
+  /** The items after this many count only on their `expose()`. Default: all count at once. */
+  visibleCount?: number;
 }
 
 export interface Choice {
@@ -79,6 +88,8 @@ export interface Client {
   readonly unitId: string;
   /** Resolves to `fallback`, uncounted, if the server refuses or takes too long. */
   choose(experimentId: string, fallback: string, options?: ChooseOptions | null): Promise<Choice>;
+  /** The best slot's first. If the server refuses or takes too long, they are the first `candidates`, uncounted. */
+  rank(experimentId: string, candidates: string[], options?: RankOptions | null): Promise<Choice[]>;
   /** Counts a choice that was deferred elsewhere, as by your server. */
   expose(decisionId: string, unitId?: Id): Promise<void>;
   /** Reports a conversion. It is retried for a day, and survives leaving the page. After about 6 seconds of failures it resolves to `[]`. */
@@ -105,7 +116,13 @@ export interface Parcel {
 }
 
 /** Drops the options that are null, and turns each id into text. */
-export type Clean = <T>(options: T | null | undefined) => { [K in keyof T]?: K extends `${string}Id` ? string : T[K] };
+export type Clean = <T>(options: T | null | undefined, isText?: boolean) => { [K in keyof T]?: K extends `${string}Id` ? string : T[K] };
+
+/** A request for a choice, or with a `count` for a ranking. */
+export interface Question {
+  unitId: string;
+  count?: number;
+}
 
 /** A choice as the server gives it. */
 export interface Answer {

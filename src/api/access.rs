@@ -10,6 +10,7 @@ pub const METRICS: &[Role] = &[Viewer, Editor, Admin];
 const METHODS: &[(&str, &[Role])] = &[
     ("banditd.v1.DecisionService.Choose", &[Server, Browser, Admin]),
     ("banditd.v1.DecisionService.BatchChoose", &[Server, Browser, Admin]),
+    ("banditd.v1.DecisionService.Rank", &[Server, Browser, Admin]),
     ("banditd.v1.DecisionService.Expose", &[Server, Browser, Admin]),
     ("banditd.v1.DecisionService.Reward", &[Server, Browser, Admin]),
     ("banditd.v1.DecisionService.BatchReward", &[Server, Browser, Admin]),

@@ -108,6 +108,20 @@ impl DecisionService for Api {
         Ok(Response::new(proto::BatchChooseResponse { results }))
     }
 
+    async fn rank(&self, request: Request<proto::RankRequest>) -> Reply<proto::RankResponse> {
+        let (mut identity, request) = open(request)?;
+        let is_bot = identity.is_crawler(&request.user_agent);
+        let (request, slots) = wire::rank_request(request, is_bot)?;
+        self.admission.charge(&mut identity, slots.count)?;
+        let items =
+            serve::rank(&self.engine, &identity.caller, request, slots.count, slots.visible)
+                .await?
+                .into_iter()
+                .map(Into::into)
+                .collect();
+        Ok(Response::new(proto::RankResponse { items }))
+    }
+
     async fn expose(&self, request: Request<proto::ExposeRequest>) -> Reply<proto::ExposeResponse> {
         let (identity, request) = open(request)?;
 

@@ -14,7 +14,7 @@ use crate::base::{Caller, Error, Result, Role, Segment, require};
 use crate::engine::admin::{self, Change, Wanted};
 use crate::engine::serve;
 use crate::experiment::{Draft, Experiment};
-use crate::report::Report;
+use crate::report::{Report, Scope};
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -296,7 +296,8 @@ impl ExperimentService for Api {
     }
 
     async fn get_report(&self, request: Request<proto::GetReportRequest>) -> Reply<proto::Report> {
-        let (caller, proto::GetReportRequest { experiment_id, segment }) = open(request)?;
+        let (caller, proto::GetReportRequest { experiment_id, segment, attributes }) =
+            open(request)?;
         let path = Segment::parse(&segment)?;
         let (state, now) =
             (admin::get(&self.engine, &caller, &experiment_id).await?, self.engine.now());
@@ -312,7 +313,11 @@ impl ExperimentService for Api {
                 }
             });
         let unmatched_events = unmatched.collect();
-        let report = move || state.analyse(&path, now, Report::of);
+        let scope = Scope {
+            segment: path,
+            attributes: experiment.settings.filter_by(attributes.into_iter().collect())?,
+        };
+        let report = move || state.analyse(&scope, now, Report::of);
         let report = self.engine.compute(report).await?;
         Ok(Response::new(proto::Report {
             experiment_id,

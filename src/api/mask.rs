@@ -24,10 +24,11 @@ pub fn apply(
     merged.transcode_to().map_err(|error| Error::invalid("experiment", error.to_string()))
 }
 
-/// The paths of the fields that are set. Times and spans are single values.
+/// The paths of the fields that are set. Times and spans are single values, and so is
+/// `open_variants`, which means something even if it is empty.
 fn populated(message: &DynamicMessage) -> Vec<String> {
     let paths = message.fields().flat_map(|(field, value)| match value {
-        Value::Message(inner) if is_ours(inner) => {
+        Value::Message(inner) if is_ours(inner) && field.name() != "open_variants" => {
             populated(inner).iter().map(|path| format!("{}.{path}", field.name())).collect()
         }
         _ => vec![field.name().to_owned()],

@@ -1,5 +1,6 @@
 //! OpenFeature's remote evaluation protocol, version 0.3. A flag is an experiment.
 
+use std::collections::HashMap;
 use std::net::IpAddr;
 use std::time::Instant;
 
@@ -24,7 +25,6 @@ struct Evaluation {
     context: EvaluationContext,
 }
 
-/// The attributes that mean something to us. Callers send others too.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct EvaluationContext {
@@ -34,6 +34,9 @@ struct EvaluationContext {
     force_variant_id: String,
     defer_exposure: bool,
     user_agent: String,
+    /// An experiment takes those that it declares as attributes.
+    #[serde(flatten)]
+    others: HashMap<String, Value>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -52,6 +55,12 @@ impl EvaluationContext {
         };
         let Self { candidates, force_variant_id, defer_exposure, user_agent, .. } = self;
         let unit_id = self.targeting_key.unwrap_or_default();
+        let text = |(name, value)| match value {
+            Value::String(text) => Some((name, text)),
+            Value::Bool(_) | Value::Number(_) => Some((name, value.to_string())),
+            _ => None,
+        };
+        let attributes = self.others.into_iter().filter_map(text).collect();
         proto::ChooseRequest {
             experiment_id,
             unit_id,
@@ -60,6 +69,7 @@ impl EvaluationContext {
             force_variant_id,
             defer_exposure,
             user_agent,
+            attributes,
         }
     }
 }
@@ -189,7 +199,7 @@ async fn evaluate_all(
             "the limit is {limit} flags at once; evaluate them singly"
         )));
     }
-    let EvaluationContext { targeting_key, segment, user_agent, .. } = context;
+    let EvaluationContext { targeting_key, segment, user_agent, others, .. } = context;
     let context = EvaluationContext {
         targeting_key,
         segment,
@@ -199,7 +209,18 @@ async fn evaluate_all(
     };
     // Checked once, before it is copied for every flag.
     super::wire::choice_request(context.clone().request(String::new()), false)?;
-    let requests = ids.iter().map(|id| Ok(context.clone().request(id.to_string()))).collect();
+    let request = |id: &Id| {
+        let experiment = api.engine.catalog().find(id.as_str())?.experiment();
+        let declared = experiment
+            .settings
+            .attributes
+            .iter()
+            .filter_map(|name| others.get_key_value(name.as_str()));
+        let declared = declared.filter(|(_, value)| !(value.is_array() || value.is_object()));
+        let others = declared.map(|(name, value)| (name.clone(), value.clone())).collect();
+        Ok(EvaluationContext { others, ..context.clone() }.request(id.to_string()))
+    };
+    let requests = ids.iter().map(request).collect();
     let result = |(id, choice): (&Id, Result<Choice>)| match choice {
         Ok(choice) => success(&choice),
         Err(error) => failure(id.as_str(), &error),

@@ -11,9 +11,9 @@ use super::{
     Assignment, AssignmentContext, AssignmentKey, AttributionState, AttributionStore, Decision,
     Experiments, ExposureState, Impression, Shown, Unit, Visitor,
 };
-use crate::base::{Result, Shard, limits};
+use crate::base::{Result, Shard, Span, limits};
 use crate::counts::Count;
-use crate::experiment::{Candidates, Experiment, Group, Mode, Reason, Sample, Stratum, Visit};
+use crate::experiment::{CandidateSet, Candidates, Experiment, Group, Mode, Reason, Sample, Visit};
 
 /// A choice before it is signed.
 pub struct Draw {
@@ -24,6 +24,18 @@ pub struct Draw {
     pub counted: bool,
     /// Set if it was drawn just now.
     pub propensity: Option<f64>,
+}
+
+/// How a new impression is to count.
+#[derive(Clone, Copy)]
+pub(super) struct Placement {
+    pub group: Group,
+    pub set: CandidateSet,
+    pub slot: u8,
+    pub shard: Shard,
+    pub is_deferred: bool,
+    /// How long a deferred exposure may take; `None` is for ever.
+    pub lifetime: Option<Span>,
 }
 
 impl Draw {
@@ -42,49 +54,64 @@ impl Draw {
         rng: &mut SmallRng,
         policy: impl FnOnce(&Candidates<'_>, &mut SmallRng) -> Sample,
     ) -> Self {
-        let AssignmentContext { experiment, now, .. } = context;
-        let settings = &experiment.settings;
-        let group = visitor.group(experiment, rng);
-        let undrawn = match group {
-            Group::HeldOut => (candidates.fallback(), Reason::Holdout),
-            _ => candidates.undrawn(experiment, Reason::NotEnrolled),
+        let (experiment, settings) = (context.experiment, &context.experiment.settings);
+        let (group, (undrawn, reason)) = visitor.place(experiment, candidates, rng);
+        let Some(group) = group else { return Self::uncounted(undrawn, reason) };
+        let lifetime = match visitor.unit {
+            Some(_) => settings.effective_ttl().filter(|_| settings.mode == Mode::Bandit),
+            None => Some(settings.conversion_window),
         };
-        if !visitor.is_enrolled(experiment, rng) {
-            return Self::uncounted(undrawn.0, undrawn.1);
-        }
-        let exposure_state = if visit.defer_exposure {
-            let lifetime = match visitor.unit {
-                Some(_) => settings.effective_ttl().filter(|_| settings.mode == Mode::Bandit),
-                None => Some(settings.conversion_window),
-            };
-            ExposureState::Deferred { issued: now, expires: lifetime.map(|span| now + span) }
+        let placement = Placement {
+            group,
+            set: candidates.set(experiment),
+            slot: 0,
+            shard,
+            is_deferred: visit.defer_exposure,
+            lifetime,
+        };
+        let sample = if group.counts_for_variant() {
+            (policy(candidates, rng), Reason::Sampled)
         } else {
-            ExposureState::Exposed(context.new_exposure())
+            (Sample::undrawn(undrawn), reason)
         };
-        let (nonce, segment) = (shard.nonce(rng.random()), visit.segment.clone());
-        let (Sample { position, propensity, stratum }, reason) = match group.counts_for_variant() {
-            true => (policy(candidates, rng), Reason::Sampled),
-            false => {
-                (Sample { position: undrawn.0, propensity: None, stratum: Stratum::ALL }, undrawn.1)
+        Self::placed(context, visit, visitor, placement, sample, rng)
+    }
+
+    pub(super) fn placed(
+        context: AssignmentContext<'_>,
+        visit: &Visit,
+        visitor: &Visitor,
+        Placement { group, set, slot, shard, is_deferred, lifetime }: Placement,
+        (Sample { position, propensity, stratum }, reason): (Sample, Reason),
+        rng: &mut SmallRng,
+    ) -> Self {
+        let (now, retention) = (context.now, context.experiment.settings.event_retention);
+        let exposure_state = match is_deferred {
+            true => {
+                ExposureState::Deferred { issued: now, expires: lifetime.map(|span| now + span) }
             }
+            false => ExposureState::Exposed(context.new_exposure()),
         };
-        Self {
-            position,
-            reason,
-            impression: Some(Impression {
-                nonce,
-                segment,
-                candidates: candidates.set(experiment),
-                group,
-                exposure_state,
-                attributes: visit.attributes.clone(),
-                slot: 0,
-                stratum,
-                propensity: settings.event_retention.and(propensity),
-                unit: settings.event_retention.and(visitor.unit),
-            }),
-            counted: !visit.defer_exposure,
-            propensity,
+        let impression = Impression {
+            nonce: shard.nonce(rng.random()),
+            segment: visit.segment.clone(),
+            candidates: set,
+            group,
+            exposure_state,
+            attributes: visit.attributes.clone(),
+            slot,
+            stratum,
+            propensity: retention.and(propensity),
+            unit: retention.and(visitor.unit),
+        };
+        Self { position, reason, impression: Some(impression), counted: !is_deferred, propensity }
+    }
+
+    pub fn decision(&self, experiment: &Experiment) -> Decision {
+        Decision {
+            experiment: experiment.uid,
+            variant: experiment.variants[self.position].number,
+            impression: self.impression.clone(),
         }
     }
 

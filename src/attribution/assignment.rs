@@ -14,12 +14,20 @@ pub struct AssignmentKey {
 
 impl AssignmentKey {
     pub(super) fn new(unit: UnitHash, experiment: &Experiment, segment: &Segment) -> Self {
-        let digest = || {
-            let hash = blake3::hash(segment.as_bytes());
-            std::array::from_fn(|i| hash.as_bytes()[i])
-        };
-        let segment = experiment.settings.sticky_per_segment.then(digest);
-        Self { unit, experiment: experiment.uid, segment }
+        match experiment.settings.sticky_per_segment {
+            true => Self::of_ranking(unit, experiment, segment),
+            false => Self { unit, experiment: experiment.uid, segment: None },
+        }
+    }
+
+    /// A unit has a ranking in each segment.
+    pub(super) fn of_ranking(unit: UnitHash, experiment: &Experiment, segment: &Segment) -> Self {
+        let hash = blake3::hash(segment.as_bytes());
+        Self {
+            unit,
+            experiment: experiment.uid,
+            segment: Some(std::array::from_fn(|i| hash.as_bytes()[i])),
+        }
     }
 }
 
@@ -50,4 +58,16 @@ impl Assignment {
             None => self.impression.expires().is_none_or(|expires| now <= expires),
         }
     }
+}
+
+/// The order that a unit was last given.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Ranking {
+    pub experiment: Uid,
+    pub time: Timestamp,
+    /// Where events are kept it lasts as long as its impressions do, since it holds the unit's id.
+    pub expires: Timestamp,
+    /// By slot.
+    pub items: Vec<Decision>,
+    pub unit_id: String,
 }

@@ -162,6 +162,8 @@ impl Impression {
             metric,
             shared_with: exposure.metrics,
             stratum: self.stratum,
+            slot: self.slot,
+            attributes: self.attributes.clone(),
             withdrawn,
         }
     }

@@ -88,7 +88,9 @@ fn merge<'a>(
 /// counting twice.
 pub fn forget(store: &mut impl AttributionStore, unit: UnitHash, now: Timestamp) -> Result<usize> {
     let (root, aliases) = root_of(store, unit)?;
-    aliases.into_iter().chain([root]).try_for_each(|id| store.note_forgotten(id, now))?;
+    aliases.into_iter().chain([root]).try_for_each(|id| {
+        store.note_forgotten(id, now).and_then(|()| store.delete_rankings(id))
+    })?;
     erase(store, unit)
 }
 

@@ -123,6 +123,10 @@ impl Shown<'_> {
     /// A decision id holds only a hash of it, so it is gone once the unit has been forgotten.
     fn unit_id(self, store: &mut impl AttributionStore) -> Result<String> {
         let Some(unit) = self.impression.unit else { return Ok(String::new()) };
+        if self.impression.slot > 0 {
+            let key = AssignmentKey::of_ranking(unit, self.experiment, &self.impression.segment);
+            return Ok(store.ranking(key)?.map(|ranking| ranking.unit_id).unwrap_or_default());
+        }
         let key =
             AssignmentKey::new(root_of(store, unit)?.0, self.experiment, &self.impression.segment);
         Ok(store.assignment(key)?.map(|assignment| assignment.unit_id).unwrap_or_default())

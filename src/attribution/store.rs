@@ -1,7 +1,7 @@
 //! What the rules need of a store.
 
 use super::{
-    Assignment, AssignmentKey, AttributionState, Impression, Link, UnitHash, VisitorEvent,
+    Assignment, AssignmentKey, AttributionState, Impression, Link, Ranking, UnitHash, VisitorEvent,
 };
 use crate::base::{Result, Shard, Timestamp, Uid};
 use crate::counts::Count;
@@ -15,6 +15,10 @@ pub trait AttributionStore {
     fn put_assignment(&mut self, key: AssignmentKey, assignment: &Assignment);
     fn copy_assignment(&mut self, from: AssignmentKey, to: AssignmentKey) -> Result<()>;
     fn delete_assignment(&mut self, key: AssignmentKey);
+
+    fn ranking(&mut self, key: AssignmentKey) -> Result<Option<Ranking>>;
+    fn put_ranking(&mut self, key: AssignmentKey, ranking: &Ranking);
+    fn delete_rankings(&mut self, unit: UnitHash) -> Result<()>;
 
     /// The stored state, or a new one if nothing has happened to the impression yet.
     fn state(&mut self, experiment: Uid, impression: &Impression) -> Result<AttributionState>;

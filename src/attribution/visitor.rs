@@ -5,7 +5,7 @@ use rand::rngs::SmallRng;
 
 use super::{Assignment, AssignmentContext, AttributionStore, Experiments, Impression, UnitHash};
 use crate::base::Result;
-use crate::experiment::{Experiment, Group};
+use crate::experiment::{Candidates, Experiment, Group, Reason};
 
 /// The default is one without a unit id, who is placed at random.
 #[derive(Default)]
@@ -70,8 +70,23 @@ impl Visitor {
         Ok(visitor)
     }
 
+    /// Their group if they are enrolled, and what they are shown, and why, if they are not drawn for.
+    pub(super) fn place(
+        &self,
+        experiment: &Experiment,
+        candidates: &Candidates<'_>,
+        rng: &mut SmallRng,
+    ) -> (Option<Group>, (usize, Reason)) {
+        let group = self.group(experiment, rng);
+        let undrawn = match group {
+            Group::HeldOut => (candidates.fallback(), Reason::Holdout),
+            _ => candidates.undrawn(experiment, Reason::NotEnrolled),
+        };
+        (self.is_enrolled(experiment, rng).then_some(group), undrawn)
+    }
+
     /// Raising the `traffic_share` only ever adds units.
-    pub(super) fn is_enrolled(&self, experiment: &Experiment, rng: &mut SmallRng) -> bool {
+    fn is_enrolled(&self, experiment: &Experiment, rng: &mut SmallRng) -> bool {
         let (share, layer) =
             (experiment.settings.traffic_share, experiment.settings.layer.as_ref());
         !self.is_taken
@@ -83,7 +98,7 @@ impl Visitor {
             })
     }
 
-    pub(super) fn group(&self, experiment: &Experiment, rng: &mut SmallRng) -> Group {
+    fn group(&self, experiment: &Experiment, rng: &mut SmallRng) -> Group {
         let holdout = experiment.settings.holdout.as_ref().filter(|_| self.among_others.is_none());
         let Some(holdout) = holdout else { return Group::NoHoldout };
         let own = experiment.uid.0.to_le_bytes();

@@ -45,3 +45,11 @@ pub const KNOWN_METRICS: usize = 63;
 pub const REFUNDS: usize = 100;
 /// Listed for one experiment.
 pub const UNMATCHED_EVENTS: usize = 20;
+pub const ATTRIBUTES: usize = 16;
+/// Of an attribute's name, and of its value.
+pub const ATTRIBUTE_BYTES: usize = 64;
+/// Further values of an attribute count as missing.
+pub const ATTRIBUTE_VALUES: usize = 250;
+/// Counts by attributes, variant and period. Beyond this many, a sample is kept.
+pub const PROFILE_CELLS: usize = 250_000;
+pub const SLOTS: usize = 50;

@@ -21,6 +21,7 @@ const SEGMENT: [&[&str]; 3] = [&["segment_1", "segment"], &["segment_2"], &["seg
 
 const VALUES: [&[&str]; 2] = [&["value_sum"], &["value_square_sum"]];
 const METRIC: &[&str] = &["metric_id", "metric"];
+const SLOT: &[&str] = &["slot"];
 const CANDIDATE_SET: &[&str] = &["candidate_set"];
 
 /// A file that is larger goes in parts of this size, well below the limit on a request.
@@ -57,7 +58,8 @@ fn read(
         |names| if is_valued { table.require(names).map(Some) } else { Ok(table.column(names)) };
     let (values, segment) =
         ([value(VALUES[0])?, value(VALUES[1])?], SEGMENT.map(|names| table.column(names)));
-    let (candidate_set, metric) = (table.column(CANDIDATE_SET), table.column(METRIC));
+    let [candidate_set, metric, slot] =
+        [CANDIDATE_SET, METRIC, SLOT].map(|names| table.column(names));
     let counts = [exposures, conversions].into_iter().chain(values.into_iter().flatten()).collect();
     let table = table.with_columns(vec![variant], counts);
     let numbers = Numbers::learn(&table, &[exposures, conversions], decimal)?;
@@ -77,6 +79,7 @@ fn read(
         parts.truncate(parts.iter().rposition(|part| !part.is_empty()).map_or(0, |last| last + 1));
         let time = dates.as_ref().map_or(Ok(None), |dates| dates.read(&row))?;
         let set = candidate_set.map_or(Ok(0), |column| numbers.read_whole(&row, column))?;
+        let slot = slot.map_or(Ok(0), |column| numbers.read_whole(&row, column))?.min(255) as u8;
         let checked = Segment::parse(&parts).and_then(|segment| {
             let too_large =
                 |_| Error::invalid(CANDIDATE_SET[0], format!("may be at most {}", u32::MAX));
@@ -87,6 +90,7 @@ fn read(
                 segment,
                 time,
                 candidates,
+                slot,
                 tally,
             };
             let lacks_values =
@@ -170,11 +174,13 @@ fn write(rows: &[proto::CountRow], to: &mut dyn Write) -> std::io::Result<()> {
     let columns =
         [VARIANT].into_iter().chain(SEGMENT).chain([TIME, EXPOSURES, CONVERSIONS]).chain(VALUES);
     let has_sets = rows.iter().any(|row| row.candidate_set != 0);
+    let has_slots = rows.iter().any(|row| row.slot > 0);
     let has_metrics = rows.iter().any(|row| !row.metric_id.is_empty());
     writer.write_record(
         columns
             .chain(has_sets.then_some(CANDIDATE_SET))
             .chain(has_metrics.then_some(METRIC))
+            .chain(has_slots.then_some(SLOT))
             .map(|names| names[0]),
     )?;
     for row in rows {
@@ -190,6 +196,7 @@ fn write(rows: &[proto::CountRow], to: &mut dyn Write) -> std::io::Result<()> {
             row.value_square_sum,
             has_sets.then_some(row.candidate_set).as_slice(),
             has_metrics.then(|| guard(&row.metric_id)).as_slice(),
+            has_slots.then_some(row.slot).as_slice(),
         ))?;
     }
     writer.flush()

@@ -77,6 +77,8 @@ enum CliCommand {
     RestoreVariant(manage::NamedVariant),
     /// Asks which variant to show, as a site would
     Choose(visit::Choose),
+    /// Asks for several variants in order, as a front page would
+    Rank(visit::Rank),
     /// Reports a conversion, as a site would
     Reward(visit::Reward),
     /// Lowers an order, or takes it back
@@ -132,6 +134,7 @@ impl CliCommand {
             Self::RetireVariant(variant) => wait(variant.retire(out)),
             Self::RestoreVariant(variant) => wait(variant.restore(out)),
             Self::Choose(choose) => wait(choose.run(out)),
+            Self::Rank(rank) => wait(rank.run(out)),
             Self::Reward(reward) => wait(reward.run(out)),
             Self::Refund(refund) => wait(refund.run(out)),
             Self::Lookup(lookup) => wait(lookup.run(out)),

@@ -62,6 +62,13 @@ pub fn table(
     table.trim_fmt()
 }
 
+/// Reads a flag's `NAME=VALUE`.
+pub fn assignment(text: &str) -> Result<(String, String)> {
+    text.split_once('=')
+        .map(|(name, value)| (name.into(), value.into()))
+        .context("expected NAME=VALUE")
+}
+
 /// `PAUSED` of `STATE_PAUSED`, as a word.
 pub fn word(name: &str) -> String {
     name.split_once('_').map_or(name, |(_, rest)| rest).replace('_', " ").to_lowercase()

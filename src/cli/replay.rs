@@ -210,7 +210,7 @@ async fn play(
         bar.inc(size);
     }
     let report = experiments
-        .get_report(proto::GetReportRequest { experiment_id: id, segment: Vec::new() })
+        .get_report(proto::GetReportRequest { experiment_id: id, ..Default::default() })
         .await?
         .into_inner();
     score.confident_share =

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use super::output::{Output, table, to_json};
+use super::output::{Output, assignment, table, to_json};
 use super::remote::Remote;
 use crate::base::Role;
 use crate::experiment::{Settings, check_prior};
@@ -132,6 +132,25 @@ fn describe(report: &proto::Report, extra: (&str, &[String])) -> String {
         report.variants.iter().enumerate().map(cells).unzip();
     let mut text = table(headers.first().map_or(&[][..], Vec::as_slice), 1, rows) + "\n";
     text.extend(report.metrics.iter().map(describe_metric));
+    if !report.slots.is_empty() {
+        let row = |s: &proto::SlotReport| {
+            vec![
+                s.slot.to_string(),
+                count(s.exposure_count as u64),
+                count(s.conversion_count as u64),
+                format!("{:.2}", s.position_bias),
+            ]
+        };
+        let slots = table(
+            &["Slot", "Exposures", "Conversions", "Position bias"],
+            1,
+            report.slots.iter().map(row),
+        );
+        text += &format!("\nThe rates above are for the first slot.\n{slots}\n");
+    }
+    text.extend(
+        report.attributes.iter().map(|attributes| format!("\nAttributes: {}", attributes.summary)),
+    );
     if let Some(proto::Regret { expected, low, high, even_split, .. }) =
         report.regret.as_ref().filter(|_| has_data).cloned()
     {
@@ -172,6 +191,15 @@ fn describe(report: &proto::Report, extra: (&str, &[String])) -> String {
 
 #[derive(clap::Args)]
 pub struct ReportArgs {
+    /// Only the visitors with this value. Repeat it for several attributes
+    #[arg(long = "attribute", value_name = "NAME=VALUE", value_parser = assignment)]
+    attributes: Vec<(String, String)>,
+    #[command(flatten)]
+    scope: ScopeArgs,
+}
+
+#[derive(clap::Args)]
+struct ScopeArgs {
     /// The experiment
     id: String,
     /// A segment or a group of them, such as de,mobile
@@ -183,9 +211,19 @@ pub struct ReportArgs {
 
 impl ReportArgs {
     pub async fn run(self, out: Output) -> Result<()> {
-        let request = proto::GetReportRequest { experiment_id: self.id, segment: self.segment };
-        let report =
-            self.remote.experiments(Role::Viewer).await?.get_report(request).await?.into_inner();
+        let request = proto::GetReportRequest {
+            experiment_id: self.scope.id,
+            segment: self.scope.segment,
+            attributes: self.attributes.into_iter().collect(),
+        };
+        let report = self
+            .scope
+            .remote
+            .experiments(Role::Viewer)
+            .await?
+            .get_report(request)
+            .await?
+            .into_inner();
         out.show_message(&report, describe(&report, ("", &[])))
     }
 }
@@ -193,7 +231,7 @@ impl ReportArgs {
 #[derive(clap::Args)]
 pub struct SegmentsArgs {
     #[command(flatten)]
-    top: ReportArgs,
+    top: ScopeArgs,
     /// Puts first those whose winner most surely differs from their parent's, not the busiest
     #[arg(long, help_heading = None)]
     different: bool,
@@ -209,7 +247,7 @@ impl SegmentsArgs {
         } else {
             proto::SegmentOrder::Traffic
         };
-        let ReportArgs { id: experiment_id, segment, remote } = self.top;
+        let ScopeArgs { id: experiment_id, segment, remote } = self.top;
         let (order, page_size) = (order.into(), self.limit as i32);
         let request = proto::ListSegmentsRequest {
             experiment_id,

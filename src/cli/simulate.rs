@@ -78,7 +78,9 @@ pub fn describe(results: &Results) -> String {
         own.uneven_split_share
             .filter(|&share| share > 0.0)
             .map(|share| format!("It would report an uneven split in {} of runs.", chance(share))),
-        own.breach_share.map(|share| {
+        own.attribute_named_share.map(|share| format!("{} of its last third of visitors got their best variant, and it named an attribute in {} of runs.", chance(own.late_best_share), chance(share))),
+own.rate_ratios.first().zip(own.rate_ratios.last()).map(|(first, last)| format!("It reports {first:.2} times the true rates for the stories of the first slot, and {last:.2} for those of the last.")),
+own.breach_share.map(|share| {
             let median = own
                 .median_visitors_to_breach
                 .map(|median| format!(", after a median of {} of its visitors", count(median)));

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::output::{Output, table, to_json, word};
+use super::output::{Output, assignment, table, to_json, word};
 use super::remote::Remote;
 use crate::base::{Role, Timestamp};
 use crate::figures::{amount, chance};
@@ -21,6 +21,9 @@ pub struct Choose {
     /// The only variants that can be shown
     #[arg(long, value_name = "ID,ID", value_delimiter = ',')]
     candidates: Vec<String>,
+    /// One of the visitor's attributes. Repeat it for several
+    #[arg(long = "attribute", value_name = "NAME=VALUE", value_parser = assignment)]
+    attributes: Vec<(String, String)>,
     /// Serves this variant, uncounted
     #[arg(long, value_name = "VARIANT")]
     force: Option<String>,
@@ -35,6 +38,7 @@ impl Choose {
             unit_id: self.unit.unwrap_or_default(),
             segment: self.segment,
             candidates: self.candidates,
+            attributes: self.attributes.into_iter().collect(),
             force_variant_id: self.force.unwrap_or_default(),
             ..Default::default()
         };
@@ -53,6 +57,48 @@ impl Choose {
                 &["Variant", &choice.variant_id],
                 2,
                 payload.into_iter().chain(propensity).chain(rows),
+            ),
+        )
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Rank {
+    /// How many slots to fill, up to 50
+    #[arg(long, value_name = "N", default_value_t = 5)]
+    count: u32,
+    #[command(flatten)]
+    choose: Choose,
+}
+
+impl Rank {
+    pub async fn run(self, out: Output) -> Result<()> {
+        let Choose { id, unit, segment, candidates, attributes, force, remote } = self.choose;
+        let request = proto::RankRequest {
+            experiment_id: id,
+            unit_id: unit.unwrap_or_default(),
+            segment,
+            candidates,
+            force_variant_id: force.unwrap_or_default(),
+            attributes: attributes.into_iter().collect(),
+            count: self.count,
+            ..Default::default()
+        };
+        let response = remote.decisions().await?.rank(request).await?.into_inner();
+        let row = |(item, slot): (&proto::ChooseResponse, u32)| {
+            vec![
+                slot.to_string(),
+                item.variant_id.clone(),
+                word(item.reason().as_str_name()),
+                item.decision_id.clone(),
+            ]
+        };
+        out.show_message(
+            &response,
+            table(
+                &["Slot", "Variant", "Reason", "Decision"],
+                4,
+                response.items.iter().zip(1..).map(row),
             ),
         )
     }

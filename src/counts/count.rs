@@ -1,7 +1,7 @@
 //! One addition to an experiment's counts.
 
 use super::Tally;
-use crate::base::{MetricNo, MetricSet, Segment, Span, Timestamp, VariantNo};
+use crate::base::{Attributes, MetricNo, MetricSet, Segment, Span, Timestamp, VariantNo};
 use crate::experiment::{CandidateSet, Group, Stratum};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -23,6 +23,9 @@ pub struct Count {
     pub shared_with: MetricSet,
     /// Metrics compare variants within it.
     pub stratum: Stratum,
+    /// From 1 in a ranking, and otherwise 0.
+    pub slot: u8,
+    pub attributes: Attributes,
     /// Visitors who are converters no more, since all their orders have been refunded. A refund's values are negative.
     pub withdrawn: u64,
 }

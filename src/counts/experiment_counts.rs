@@ -1,8 +1,9 @@
 //! Everything that has been counted for one experiment, in bounded room.
 
 use super::compaction::{Moves, compact};
+use super::profiles::Profiles;
 use super::{Count, Period, SegmentTree, Tally, Timeline};
-use crate::base::{MetricNo, MetricSet, Segment, VariantNo};
+use crate::base::{Id, MetricNo, MetricSet, Segment, VariantNo};
 use crate::experiment::{Experiment, Group};
 
 const MOST_SLICES: usize = 256;
@@ -26,6 +27,8 @@ pub struct ExperimentCounts {
     pub holdout: Option<Box<ExperimentCounts>>,
     /// Those of each metric, from number 1. They have no segments.
     pub metrics: Vec<ExperimentCounts>,
+    /// `None` unless the experiment declares attributes.
+    pub profiles: Option<Box<Profiles>>,
 }
 
 impl ExperimentCounts {
@@ -49,9 +52,9 @@ impl ExperimentCounts {
             }
         }
         for metric in count.shared_with.iter().filter(|_| count.tally.exposures > 0) {
-            let Count { period, time, candidates, variant, stratum, .. } = *count;
+            let Count { period, time, candidates, variant, stratum, slot, .. } = *count;
             let exposures =
-                Count { period, time, candidates, variant, stratum, ..Count::default() };
+                Count { period, time, candidates, variant, stratum, slot, ..Count::default() };
             self.add_to_metric(metric, &exposures, Tally::of(0, count.tally.exposures));
         }
         if self.segments.is_none() && !count.segment.is_root() {
@@ -62,13 +65,19 @@ impl ExperimentCounts {
         if let Some(segments) = &mut self.segments {
             segments.add(count, period);
         }
+        if let Some(profiles) = self.profiles.as_mut().filter(|_| count.period != Period::UNDATED) {
+            profiles.add(count, period);
+            if self.timeline.periods_made != made {
+                profiles.thin(period);
+            }
+        }
         if (self.timeline.periods_made != made && self.is_too_long()) || self.fullness() > 1.0 {
             self.compact();
         }
     }
 
     fn add_to_metric(&mut self, metric: MetricNo, count: &Count, tally: Tally) {
-        let Count { period, time, variant, delay, excess, withdrawn, .. } = *count;
+        let Count { period, time, variant, delay, excess, withdrawn, slot, .. } = *count;
         let (index, candidates) =
             (usize::from(metric.0) - 1, count.stratum.within(count.candidates));
         self.metrics.resize_with(self.metrics.len().max(index + 1), Self::default);
@@ -81,6 +90,7 @@ impl ExperimentCounts {
             delay,
             excess,
             withdrawn,
+            slot,
             ..Count::default()
         });
     }
@@ -130,8 +140,18 @@ impl ExperimentCounts {
             && (fullness * left(&moves) > 0.8 || timeline.periods.len() > MOST_PERIODS * 7 / 8)
         {
         }
+        self.profiles.iter_mut().for_each(|profiles| profiles.merge(&moves));
         if let Some(segments) = &mut self.segments {
             segments.rearrange(|_, period| Some(moves.get(&period).copied().unwrap_or(period)));
+        }
+    }
+
+    /// Counts by these attributes from now on.
+    pub fn declare(&mut self, attributes: &[Id]) {
+        if !attributes.is_empty() {
+            self.profiles.get_or_insert_default().declare(attributes);
+        } else if self.profiles.take().is_some() {
+            self.timeline.periods.iter_mut().for_each(|period| period.offsets.clear());
         }
     }
 
@@ -148,6 +168,7 @@ impl ExperimentCounts {
         if let Some(segments) = &mut self.segments {
             segments.rearrange(|variant, period| listed(variant).then_some(period));
         }
+        self.profiles.iter_mut().for_each(|profiles| profiles.retain(listed));
         self.timeline.retain(|variant, _| listed(variant));
     }
 
@@ -160,19 +181,21 @@ impl ExperimentCounts {
                 Some(segments) => {
                     let node = &segments.nodes[index];
                     let cells =
-                        node.tallies().map(|(variant, p, tally)| (indexes[&p], variant, tally));
+                        node.tallies().map(|(variant, p, tally)| (indexes[&p], variant, 0, tally));
                     (node.path.clone(), cells.collect())
                 }
                 None => {
                     let periods = self.timeline.periods.iter().enumerate();
                     let cells = periods.flat_map(|(p, period)| {
-                        period.tallies.iter().map(move |&(variant, tally)| (p, variant, tally))
+                        period
+                            .by_slot()
+                            .map(move |(variant, slot, tally)| (p, variant, slot, tally))
                     });
                     (Segment::default(), cells.collect())
                 }
             };
-            cells.sort_by_key(|cell| (cell.0, cell.1));
-            let counts = cells.into_iter().map(|(place, variant, tally)| {
+            cells.sort_by_key(|cell| (cell.0, cell.1, cell.2));
+            let counts = cells.into_iter().map(|(place, variant, slot, tally)| {
                 let Period { start: period, last_exposure: time, candidates, .. } =
                     self.timeline.periods[place];
                 Count {
@@ -181,6 +204,7 @@ impl ExperimentCounts {
                     candidates,
                     variant,
                     segment: segment.clone(),
+                    slot,
                     tally,
                     ..Count::default()
                 }

@@ -14,12 +14,12 @@ const PAGE_BYTES: usize = 2 << 20;
 pub struct ExportCursor {
     metric: u8,
     segment: usize,
-    /// The start of the row's period, its candidates, and its variant's number.
-    row: (i64, u32, u32),
+    /// The start of the row's period, its candidates, its variant's number, and its slot.
+    row: (i64, u32, u32, u8),
 }
 
-fn row_of(count: &Count) -> (i64, u32, u32) {
-    (count.period.0, count.candidates.0, count.variant.0)
+fn row_of(count: &Count) -> (i64, u32, u32, u8) {
+    (count.period.0, count.candidates.0, count.variant.0, count.slot)
 }
 
 /// Up to `most` rows, and where the next page starts if there is one. The goal's rows come first,
@@ -64,6 +64,7 @@ pub fn export(
                 segment: count.segment.clone(),
                 time,
                 candidates: count.candidates,
+                slot: count.slot,
                 tally: count.tally,
             });
         }

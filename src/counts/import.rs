@@ -12,6 +12,7 @@ pub struct ImportRow {
     pub segment: Segment,
     pub time: Option<Timestamp>,
     pub candidates: CandidateSet,
+    pub slot: u8,
     pub tally: Tally,
 }
 
@@ -55,6 +56,7 @@ impl ImportRow {
             variant,
             segment: self.segment.clone(),
             tally: self.tally,
+            slot: self.slot,
             metric,
             ..Count::default()
         })

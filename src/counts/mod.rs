@@ -7,6 +7,7 @@ mod export;
 mod import;
 mod period;
 mod period_clock;
+pub mod profiles;
 mod segment_tree;
 mod tally;
 mod timeline;

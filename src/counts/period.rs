@@ -17,6 +17,11 @@ pub struct Period {
     pub tallies: Vec<(VariantNo, Tally)>,
     /// The conversions whose delay is known, ordered by variant and delay.
     pub delays: Vec<((VariantNo, DelayBucket), u64)>,
+    /// The parts of the tallies that were in rankings, ordered by variant and slot.
+    pub slots: Vec<((VariantNo, u8), Tally)>,
+    /// How much better than usual each variant's visitors suited it, by their attributes. Ordered by
+    /// variant. The model of attributes sets it, and it is not stored.
+    pub offsets: Vec<(VariantNo, f64)>,
 }
 
 /// Adds `amount` to the entry for `key` in an ordered list, and returns that entry.
@@ -58,12 +63,47 @@ impl Period {
 
     /// The same period with nothing in it.
     pub(super) fn emptied(&self) -> Self {
-        Self { tallies: Vec::new(), delays: Vec::new(), ..*self }
+        Self {
+            tallies: Vec::new(),
+            delays: Vec::new(),
+            slots: Vec::new(),
+            offsets: Vec::new(),
+            ..*self
+        }
+    }
+
+    pub fn offset(&self, variant: VariantNo) -> f64 {
+        self.offsets
+            .binary_search_by_key(&variant, |entry| entry.0)
+            .map_or(1.0, |index| self.offsets[index].1)
+    }
+
+    /// Its tallies, ordered by variant and slot. Slot 0 has what was in no ranking.
+    pub fn by_slot(&self) -> impl Iterator<Item = (VariantNo, u8, Tally)> {
+        self.tallies.iter().flat_map(|&(variant, tally)| {
+            let first = self.slots.partition_point(|entry| entry.0.0 < variant);
+            let ranked = self.slots[first..]
+                .iter()
+                .take_while(move |entry| entry.0.0 == variant)
+                .map(move |&((_, slot), own)| (variant, slot, own));
+            let rest = tally.without(ranked.clone().map(|entry| entry.2).sum());
+            (rest.exposures > 0 || ranked.clone().next().is_none())
+                .then_some((variant, 0, rest))
+                .into_iter()
+                .chain(ranked)
+        })
+    }
+
+    pub fn add_tally(&mut self, variant: VariantNo, slot: u8, tally: Tally, withdrawn: u64) {
+        add_to(&mut self.tallies, variant, tally).withdraw(withdrawn);
+        if slot > 0 {
+            add_to(&mut self.slots, (variant, slot), tally).withdraw(withdrawn);
+        }
     }
 
     pub(super) fn add(&mut self, count: &Count) {
         self.last_exposure = self.last_exposure.max(count.time);
-        add_to(&mut self.tallies, count.variant, count.tally).withdraw(count.withdrawn);
+        self.add_tally(count.variant, count.slot, count.tally, count.withdrawn);
         if let Some(delay) = count.delay {
             add_to(&mut self.delays, (count.variant, delay), count.tally.conversions);
         }
@@ -75,6 +115,7 @@ impl Period {
             .tallies
             .iter()
             .for_each(|&(variant, tally)| _ = add_to(&mut self.tallies, variant, tally));
+        other.slots.iter().for_each(|&(key, tally)| _ = add_to(&mut self.slots, key, tally));
         other.delays.iter().for_each(|&(key, count)| _ = add_to(&mut self.delays, key, count));
     }
 }

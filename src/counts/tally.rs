@@ -54,6 +54,26 @@ impl Tally {
         }
     }
 
+    /// What a sample of 1 in `factor` stands for.
+    pub fn scaled(self, factor: f64) -> Self {
+        let [conversions, exposures] =
+            [self.conversions, self.exposures].map(|count| (count as f64 * factor).round() as u64);
+        Self {
+            exposures,
+            conversions,
+            value: self.value * factor,
+            value_square: self.value_square * factor,
+        }
+    }
+
+    /// What is left of it without its `part`.
+    pub fn without(mut self, part: Self) -> Self {
+        self += Self { value: -part.value, value_square: -part.value_square, ..Self::default() };
+        self.exposures = self.exposures.saturating_sub(part.exposures);
+        self.withdraw(part.conversions);
+        self
+    }
+
     pub fn unconverted(self) -> u64 {
         self.exposures.saturating_sub(self.conversions)
     }

@@ -44,8 +44,21 @@ impl Timeline {
             .first()
             .map_or((count.period, count.period), |other| (other.start, other.through));
         let (number, last_exposure) = (self.periods_made, count.time);
-        let period =
-            Period { number, start, through, last_exposure, candidates, ..Period::default() };
+        let offsets = self
+            .periods
+            .last()
+            .filter(|_| first + size == self.periods.len())
+            .map(|last| last.offsets.clone())
+            .unwrap_or_default();
+        let period = Period {
+            number,
+            start,
+            through,
+            last_exposure,
+            candidates,
+            offsets,
+            ..Period::default()
+        };
         self.periods.insert(first + size, period);
         self.periods_made = number.wrapping_add(1);
         first + size
@@ -54,6 +67,10 @@ impl Timeline {
     /// The periods of each stretch of time.
     pub fn slices(&self) -> impl DoubleEndedIterator<Item = &[Period]> {
         self.periods.chunk_by(|a, b| a.start == b.start)
+    }
+
+    pub fn is_ranked(&self) -> bool {
+        self.periods.iter().any(|period| !period.slots.is_empty())
     }
 
     pub fn total(&self) -> Tally {
@@ -85,6 +102,7 @@ impl Timeline {
     pub fn retain(&mut self, keep: impl Fn(VariantNo, Timestamp) -> bool) {
         for period in &mut self.periods {
             period.tallies.retain(|entry| keep(entry.0, period.start));
+            period.slots.retain(|((variant, _), _)| keep(*variant, period.start));
             period.delays.retain(|((variant, _), _)| keep(*variant, period.start));
         }
         self.periods.retain(|period| !period.tallies.is_empty());

@@ -28,7 +28,7 @@ pub async fn page(
     let (state, now) = (admin::get(engine, &session.caller, &location.id).await?, engine.now());
     let render = move || {
         let below = segments::table(&state, &location, now)?;
-        state.analyse(&location.segment, now, |analysis| {
+        state.analyse(&location.segment.clone().into(), now, |analysis| {
             let (experiment, report) = (analysis.experiment, Report::of(analysis));
             // Each snapshot is a fit of its own, so a wide experiment gets fewer.
             let snapshots = Snapshot::series(analysis,(SNAPSHOTS * 50 / experiment.variants.len()).clamp(6, SNAPSHOTS));

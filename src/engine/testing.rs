@@ -49,7 +49,12 @@ impl TestEngine {
     }
 
     pub async fn try_visit(&self, id: &str, unit: &str, visit: Visit) -> Result<Choice> {
-        let request = ChoiceRequest { experiment_id: id.into(), unit_id: unit.into(), visit };
+        let request = ChoiceRequest {
+            experiment_id: id.into(),
+            unit_id: unit.into(),
+            visit,
+            ..ChoiceRequest::default()
+        };
         serve::choose(self, &SERVER_ITSELF, vec![request]).await.remove(0)
     }
 

@@ -2,8 +2,8 @@
 
 use super::compatibility::Current;
 use super::{
-    Draft, Evidence, Goal, Lifecycle, LifecycleState, Metrics, Mode, Review, Settings, Split,
-    Status, Variant, VariantDraft, Variants,
+    Draft, Evidence, Goal, Lifecycle, LifecycleState, Metrics, Mode, OfferNeed, OpenVariants,
+    Review, Settings, Split, Status, Variant, VariantDraft, Variants,
 };
 use crate::base::{Error, Id, MetricNo, MetricSet, Result, Timestamp, Uid, VariantNo};
 
@@ -11,8 +11,10 @@ use crate::base::{Error, Id, MetricNo, MetricSet, Result, Timestamp, Uid, Varian
 pub struct Experiment {
     pub id: Id,
     pub uid: Uid,
-    /// Grows with every change.
+    /// Grows with every change that the history keeps.
     pub revision: u64,
+    /// Grows when open variants join, leave or are offered, which is no revision.
+    pub churn: u64,
     pub settings: Settings,
     pub variants: Variants,
     pub metrics: Metrics,
@@ -24,13 +26,15 @@ pub struct Experiment {
 }
 
 impl Experiment {
-    pub fn new(draft: Draft, uid: Uid, now: Timestamp) -> Result<Self> {
+    pub fn new(mut draft: Draft, uid: Uid, now: Timestamp) -> Result<Self> {
+        draft.settings.attributes.sort();
         draft.validate().and(draft.validate_allocation())?;
         let (variants, mut splits) = (
             Variants::default().revised(
                 draft.variants,
                 draft.settings.control.as_ref(),
                 &Default::default(),
+                false,
                 now,
             ),
             Vec::new(),
@@ -40,6 +44,7 @@ impl Experiment {
             id: draft.id,
             uid,
             revision: 1,
+            churn: 0,
             metrics: Metrics::new(Vec::new(), &draft.settings.metrics)?,
             settings: draft.settings,
             variants,
@@ -114,6 +119,40 @@ impl Experiment {
         }
     }
 
+    /// Differs after any change at all.
+    pub fn version(&self) -> u64 {
+        self.revision + self.churn
+    }
+
+    fn open_variants(&self, now: Timestamp) -> Option<OpenVariants> {
+        self.settings
+            .open_variants
+            .filter(|_| !self.has_finished(now) && !self.has_unknown_settings)
+    }
+
+    pub fn offer_need(&self, candidates: &[String], may_join: bool, now: Timestamp) -> OfferNeed {
+        let needs = self.open_variants(now).map(|open| {
+            candidates.iter().map(move |id| open.need(&self.variants, id, may_join, now))
+        });
+        needs.into_iter().flatten().max().unwrap_or(OfferNeed::Nothing)
+    }
+
+    /// Notes that `candidates` are on offer, and retires the open variants that long have not been. Returns whether it changed.
+    pub fn offer(&mut self, candidates: &[String], may_join: bool, now: Timestamp) -> bool {
+        let revised = self
+            .open_variants(now)
+            .map(|open| open.revised(&self.variants, candidates, may_join, now));
+        revised
+            .filter(|variants| *variants != self.variants)
+            .map(|variants| (self.variants, self.churn) = (variants, self.churn + 1))
+            .is_some()
+    }
+
+    /// When an open variant will next have been idle for too long.
+    pub fn next_leaving(&self, now: Timestamp) -> Option<Timestamp> {
+        self.open_variants(now)?.next_leaving(&self.variants)
+    }
+
     pub fn etag(&self) -> String {
         format!("{}-{}", self.uid, self.revision)
     }
@@ -166,14 +205,20 @@ impl Experiment {
         draft.validate_allocation()?;
         // A copy that was read from the server spells out these defaults, and is no change.
         let new = &mut draft.settings;
+        new.attributes.sort();
         if self.settings.assignment_ttl.is_none()
             && new.assignment_ttl == self.settings.effective_ttl()
             && new.mode == self.settings.mode
         {
             new.assignment_ttl = None;
         }
-        let variants =
-            self.variants.revised(draft.variants, new.control.as_ref(), &evidence.exposed, now);
+        let variants = self.variants.revised(
+            draft.variants,
+            new.control.as_ref(),
+            &evidence.exposed,
+            new.open_variants.is_some(),
+            now,
+        );
         if new.mode == Mode::AbTest && variants.control().id == self.variants.control().id {
             new.control = self.settings.control.take();
         }
@@ -338,7 +383,7 @@ impl Experiment {
         now: Timestamp,
     ) -> Option<Timestamp> {
         let next = self.lifecycle.next_review(&self.settings, next_change, last_closing, now);
-        next.filter(|_| !self.has_unknown_settings)
+        next.into_iter().chain(self.next_leaving(now)).min().filter(|_| !self.has_unknown_settings)
     }
 
     /// Concludes on the verdict's `winner`, unless it is paused. Without one, it ends if this review is the last.

@@ -20,7 +20,13 @@ pub struct Draft {
 impl Draft {
     pub fn validate(&self) -> Result<()> {
         let live = self.variants.iter().filter(|variant| !variant.retired).count();
-        require(live > 0, "variants", || "at least one live variant is required".into())?;
+        require(live > 0, "variants", || match self.settings.open_variants {
+            Some(_) => {
+                "at least one live variant is required, also with open_variants; it is the fallback"
+                    .into()
+            }
+            None => "at least one live variant is required".into(),
+        })?;
         require(live <= limits::LIVE_VARIANTS, "variants", || {
             format!("{live} would be live; the limit is {} live variants", limits::LIVE_VARIANTS)
         })?;
@@ -42,6 +48,11 @@ impl Draft {
                 format!("\"{control}\" is not one of the live variants")
             })?;
         }
+        require(
+            self.settings.mode == Mode::Bandit || self.settings.open_variants.is_none(),
+            "open_variants",
+            || "applies only to a bandit".into(),
+        )?;
         require(
             self.settings.mode == Mode::AbTest || live().all(|variant| variant.weight == 1.0),
             "weight",

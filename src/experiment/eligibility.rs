@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::{Experiment, LifecycleState};
-use crate::base::{Attributes, Error, Result, Segment, Timestamp, VariantNo, require};
+use crate::base::{Attributes, Error, Id, Result, Segment, Timestamp, VariantNo, require};
 
 /// What a caller says about a visit.
 #[derive(Clone, Debug, Default)]
@@ -16,6 +16,30 @@ pub struct Visit {
     pub force: Option<String>,
     pub defer_exposure: bool,
     pub is_bot: bool,
+}
+
+impl Visit {
+    /// Its live candidates in the order that the caller gave them. A forced variant or a winner, at `first`, goes before them.
+    pub fn own_order(
+        &self,
+        experiment: &Experiment,
+        first: usize,
+    ) -> impl Iterator<Item = usize> + use<> {
+        let variants = &experiment.variants;
+        let named = self
+            .candidates
+            .iter()
+            .filter_map(|id| variants.position_of(id))
+            .filter(|&k| variants[k].is_live());
+        let all = variants.live().iter().copied().filter(|_| self.candidates.is_empty());
+
+        let leads = self.force.is_some()
+            || experiment.winner().is_some_and(|winner| winner.number == variants[first].number);
+        indexmap::IndexSet::<usize>::from_iter(
+            leads.then_some(first).into_iter().chain(named).chain(all),
+        )
+        .into_iter()
+    }
 }
 
 /// Why a visit got its variant. `decision_service.proto` explains each.
@@ -72,7 +96,14 @@ impl<'a> Candidates<'a> {
             return Ok(Self(experiment.variants.live().into()));
         }
 
-        let positions = ids.iter().map(|id| experiment.refer_to("candidates", id));
+        // One that has not been let into an open experiment is skipped, as a retired one is.
+        let is_open = experiment.settings.open_variants.is_some();
+        let find = |id: &String| match experiment.variants.position_of(id) {
+            Some(position) => Some(Ok(position)),
+            None if is_open => Id::check("candidates", id).err().map(Err),
+            None => Some(experiment.refer_to("candidates", id)),
+        };
+        let positions = ids.iter().filter_map(find);
         let mut positions = positions.collect::<Result<Vec<usize>>>()?;
         positions.retain(|&position| experiment.variants[position].is_live());
         positions.sort_unstable();
@@ -80,7 +111,11 @@ impl<'a> Candidates<'a> {
         if positions.is_empty() {
             return Err(Error::invalid(
                 "candidates",
-                "all of them are retired; name a live variant",
+                if is_open {
+                    "none of them is live, and only the server key can add one"
+                } else {
+                    "all of them are retired; name a live variant"
+                },
             ));
         }
         Ok(Self(positions.into()))

@@ -10,6 +10,12 @@ pub struct Sample {
     pub stratum: Stratum,
 }
 
+impl Sample {
+    pub fn undrawn(position: usize) -> Self {
+        Self { position, propensity: None, stratum: Stratum::ALL }
+    }
+}
+
 /// Visitors whose draws had about the same shares.
 ///
 /// A bandit with segments or attributes sends different people to different variants. The goal's model

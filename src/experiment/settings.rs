@@ -1,9 +1,11 @@
 //! What a user can set on an experiment, with the defaults and the bounds.
 
+use std::collections::{BTreeMap, HashMap};
+
 use serde::{Deserialize, Serialize};
 
-use super::{Goal, Holdout, Layer, Metric};
-use crate::base::{Id, Result, Span, Timestamp, check_length, limits, require};
+use super::{Goal, Holdout, Layer, Metric, OpenVariants};
+use crate::base::{Attributes, Id, Result, Span, Timestamp, check_length, limits, require};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -50,6 +52,9 @@ pub struct Settings {
     pub metrics: Vec<Metric>,
     /// `None` keeps no events.
     pub event_retention: Option<Span>,
+    /// An experiment keeps them in the order of their names.
+    pub attributes: Vec<Id>,
+    pub open_variants: Option<OpenVariants>,
 }
 
 impl Default for Settings {
@@ -77,6 +82,8 @@ impl Default for Settings {
             layer: None,
             metrics: Vec::new(),
             event_retention: None,
+            attributes: Vec::new(),
+            open_variants: None,
         }
     }
 }
@@ -92,7 +99,45 @@ impl Settings {
         self.metrics.iter().any(|metric| metric.guardrail.is_some())
     }
 
+    /// Those of a caller's attributes that it declares. An empty value is a missing one.
+    pub fn declared_among(&self, given: &HashMap<String, String>) -> Result<Attributes> {
+        let declared = self.attributes.iter().filter_map(|name| given.get_key_value(name.as_str()));
+        let mut too_long = Ok(());
+        let attributes = Attributes::new(declared.filter(|(_, value)| !value.is_empty()).map(
+            |(name, value)| {
+                if value.len() > limits::ATTRIBUTE_BYTES {
+                    too_long =
+                        check_length(&format!("attributes.{name}"), value, limits::ATTRIBUTE_BYTES);
+                }
+                (name.as_str(), value.as_str())
+            },
+        ));
+        too_long.map(|()| attributes)
+    }
+
+    /// The attributes to slice a report by, all of which it must declare.
+    pub fn filter_by(&self, wanted: BTreeMap<String, String>) -> Result<Attributes> {
+        for name in wanted.keys() {
+            require(self.attributes.iter().any(|own| own.as_str() == name), "attributes", || {
+                format!(
+                    "the experiment does not declare {name:.64?}; it has [{}]",
+                    self.attributes.iter().map(Id::as_str).collect::<Vec<_>>().join(", ")
+                )
+            })?;
+        }
+        Ok(Attributes::new(wanted.iter().map(|(name, value)| (name.as_str(), value.as_str()))))
+    }
+
     pub fn validate(&self, live_variants: usize) -> Result<()> {
+        require(self.attributes.len() <= limits::ATTRIBUTES, "attributes", || {
+            format!("has {} names; the limit is {}", self.attributes.len(), limits::ATTRIBUTES)
+        })?;
+        for (i, name) in self.attributes.iter().enumerate() {
+            check_length("attributes", name.as_str(), limits::ATTRIBUTE_BYTES)?;
+            require(!self.attributes[..i].contains(name), "attributes", || {
+                format!("has \"{name}\" twice")
+            })?;
+        }
         check_length("description", &self.description, limits::DESCRIPTION_BYTES)?;
         self.goal.validate().map_err(|error| error.within("goal"))?;
         Metric::validate_all(&self.metrics)?;
@@ -103,6 +148,11 @@ impl Settings {
             ("assignment_ttl", self.assignment_ttl, Span(1)),
             ("half_life", self.half_life, Span(1)),
             ("event_retention", self.event_retention, Span(1)),
+            (
+                "open_variants.idle_ttl",
+                self.open_variants.map(|open| open.idle_ttl),
+                Span::seconds(1),
+            ),
             ("min_duration", Some(self.min_duration), Span(0)),
         ] {
             let fits = span.is_none_or(|span| (shortest..=Span::days(36_500)).contains(&span));

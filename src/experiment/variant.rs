@@ -184,6 +184,10 @@ pub struct Variant {
     pub stopped_by: Option<Id>,
     /// When it was last restored after that. Guardrails judge it by its visitors since.
     pub judged_since: Option<Timestamp>,
+    /// For one that joined by being offered: when it last was, roughly.
+    pub offered: Option<Timestamp>,
+    /// Whether it was retired for not being offered, and so returns when it is.
+    pub is_idle: bool,
 }
 
 impl Variant {
@@ -220,6 +224,8 @@ impl Variant {
             former_payloads,
             stopped_by,
             judged_since,
+            offered: None,
+            is_idle: false,
         }
     }
 
@@ -237,7 +243,8 @@ impl Variant {
                 if self.absences.len() > REMEMBERED {
                     self.absences[0].0 = self.absences.remove(0).0;
                 }
-                self.retired = None;
+                (self.retired, self.is_idle, self.offered) =
+                    (None, false, self.offered.map(|_| now));
             }
             (None, true) => self.retired = Some(now),
             _ => {}

@@ -1,6 +1,6 @@
 //! An experiment's list of variants.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::hash::BuildHasher;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -17,7 +17,7 @@ pub struct Variants {
     live_digest: u64,
     is_weighted: bool,
     largest_payload: usize,
-    by_id: HashMap<Id, usize>,
+    by_id: FxHashMap<Id, usize>,
     by_number: FxHashMap<VariantNo, usize>,
 }
 
@@ -52,17 +52,23 @@ impl Variants {
     }
 
     /// The list that `drafts` describe, with the `control` before all other live ones. Variants that
-    /// they leave out are retired.
+    /// they leave out are retired, unless they have joined an experiment that `is_open`.
     pub(super) fn revised(
         &self,
         drafts: Vec<VariantDraft>,
         control: Option<&Id>,
         shown: &HashSet<VariantNo>,
+        is_open: bool,
         now: Timestamp,
     ) -> Self {
         let listed: HashSet<Id> = drafts.iter().map(|draft| draft.id.clone()).collect();
-        let unlisted = (self.iter().filter(|variant| !listed.contains(&variant.id)))
-            .map(|variant| VariantDraft { retired: true, ..variant.draft() });
+        let unlisted =
+            (self.iter().filter(|variant| !listed.contains(&variant.id))).map(|variant| {
+                VariantDraft {
+                    retired: !(is_open && variant.offered.is_some() && variant.is_live()),
+                    ..variant.draft()
+                }
+            });
         let added = (self.made > 0).then_some(now);
         let (mut list, mut made) = (Vec::new(), self.made);
         for draft in drafts.into_iter().chain(unlisted) {
@@ -81,7 +87,7 @@ impl Variants {
     }
 
     /// The variants that were retired longest ago lose first their payloads, and then their places.
-    fn within_limits(mut self) -> Self {
+    pub(super) fn within_limits(mut self) -> Self {
         let retired = self.retired();
         retired.iter().skip(limits::RETIRED_PAYLOADS).for_each(|&k| self.list[k].payload = None);
         let forgotten: HashSet<usize> =

@@ -55,7 +55,7 @@ impl CurrentModels {
         timeline: &Timeline,
         now: Timestamp,
     ) -> bool {
-        if experiment.revision != self.whole.context.revision {
+        if experiment.version() != self.whole.context.version {
             return true;
         }
         let mut weighted: FxHashMap<VariantNo, (f64, f64)> = FxHashMap::default();

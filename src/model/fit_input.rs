@@ -96,7 +96,7 @@ impl FitInput {
                 .map(|_| input(present.clone(), goal, |whole| &whole.scores)),
             rates: input(present, Measure::Conversions, |whole| &whole.rates),
             layout,
-            context: FitContext { time, revision: experiment.revision, is_part: whole.is_some() },
+            context: FitContext { time, version: experiment.version(), is_part: whole.is_some() },
         })
     }
 

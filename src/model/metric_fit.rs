@@ -1,6 +1,6 @@
 //! One measure, fitted across the tree of segments.
 
-use super::maturity::Maturity;
+use super::adjustment::Adjustment;
 use super::{DataWindow, Measure, Posterior, WindowedCounts};
 use crate::base::Timestamp;
 use crate::stats::Beta;
@@ -39,7 +39,7 @@ pub struct MetricFit {
     pub overall: Overall,
     pub measure: Measure,
     pub window: DataWindow,
-    pub maturity: Maturity,
+    pub adjustment: Adjustment,
     /// The log-linear model has no upper bound, so scores above this are squeezed to stay below 1.
     knee: f64,
 }
@@ -70,7 +70,7 @@ impl MetricFit {
         };
         let knee =
             overall.posterior.beliefs.iter().map(|belief| belief.mean()).fold(0.95, f64::max);
-        Self { tree, overall, measure, window: counts.window, maturity: counts.maturity, knee }
+        Self { tree, overall, measure, window: counts.window, adjustment: counts.adjustment, knee }
     }
 
     pub fn estimate(&self, posterior: &NodePosterior, column: usize) -> RateMoments {

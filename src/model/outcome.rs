@@ -42,7 +42,7 @@ impl Outcome {
     ) -> Vec<Observation> {
         let observe = |&Entry { period, variant, tally }: &Entry| {
             let segments = mix.map_or(1.0, |mix| mix.factors[period * counts.live.len() + variant]);
-            let mut factor = segments * offset(period) * counts.maturity.factor(period, variant);
+            let mut factor = segments * offset(period) * counts.adjustment.factor(period, variant);
             let (mut successes, trials) = (self.measure.successes(tally), tally.exposures as f64);
             if self.counts_failures {
                 successes = trials - successes;
@@ -78,7 +78,7 @@ impl Outcome {
             let weight = values * mix.map_or(1.0, |mix| mix.weights[k]);
             let Binomial { successes, trials } = self.binomial(evidence, weight);
             let from_counts = Beta::FLAT.update(successes, trials).relative_variance();
-            weight / (1.0 + counts.maturity.variance(k) / from_counts)
+            weight / (1.0 + counts.adjustment.maturity.variance(k) / from_counts)
         };
         fit.evidence.iter().enumerate().map(weight).collect()
     }

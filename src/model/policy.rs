@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 use rand::{Rng, RngExt};
+use rand_distr::Exp1;
 use smallvec::SmallVec;
 
-use super::{CurrentModels, DataWindow, Posterior, WindowedCounts};
+use super::{DataWindow, Models, Posterior, Shift, WindowedCounts};
 use crate::base::{Timestamp, limits};
 use crate::counts::Timeline;
 use crate::experiment::{Candidates, Experiment, Mode, Sample, Stratum, Visit};
@@ -27,6 +28,9 @@ const STEADY_TEMPERATURE: f64 = 0.5;
 /// A guardrail compares variants with the control, so a bandit that has one gives the control at least this share.
 const GUARDED_CONTROL_SHARE: f64 = 0.05;
 
+/// A ranking's propensities are its items' frequencies among this many rankings, itself included.
+const RANKINGS_DRAWN: usize = 128;
+
 type Normals = SmallVec<[Normal; 8]>;
 
 /// An experiment with what is believed of it at one moment. It never changes; it is replaced.
@@ -36,23 +40,26 @@ pub struct Beliefs {
     /// One for each live variant, in order. They are empty where choices do not need them.
     reported: Vec<Beta>,
     tempered: Vec<Beta>,
+    /// The same two on the scale that is drawn from.
+    normals: [Vec<Normal>; 2],
     /// The live variants' shares, if they are the same for every visitor.
     shares: Vec<f64>,
     /// The same for the first few sets of candidates that have come.
     shares_by_set: RwLock<Vec<(Vec<usize>, Shares)>>,
-    pub models: Option<CurrentModels>,
+    pub models: Models,
 }
 
 impl Beliefs {
     pub fn new(
         experiment: Arc<Experiment>,
         timeline: &Timeline,
-        models: Option<CurrentModels>,
+        models: Models,
         now: Timestamp,
     ) -> Self {
-        let (reported, tempered, shares, shares_by_set) = Default::default();
-        let mut beliefs = Self { experiment, reported, tempered, shares, shares_by_set, models };
-        if beliefs.models.is_none() && beliefs.experiment.settings.mode == Mode::Bandit {
+        let (reported, tempered, normals, shares, shares_by_set) = Default::default();
+        let mut beliefs =
+            Self { experiment, reported, tempered, normals, shares, shares_by_set, models };
+        if beliefs.models.segments.is_none() && beliefs.experiment.settings.mode == Mode::Bandit {
             let experiment = &*beliefs.experiment;
             let counts = WindowedCounts::of(experiment, timeline, DataWindow::Present(now), now);
             let live = |posterior: Posterior| {
@@ -64,6 +71,10 @@ impl Beliefs {
             beliefs.tempered.extend(live(bold).map(|belief| belief.narrowed(temperature)));
 
             let direction = experiment.settings.goal.direction();
+            let normal =
+                |belief: &Beta| Normal::of(belief.mean(), belief.relative_variance(), direction);
+            beliefs.normals =
+                [&beliefs.reported, &beliefs.tempered].map(|own| own.iter().map(normal).collect());
             let [reported, tempered] = [&beliefs.reported, &beliefs.tempered]
                 .map(|own| Contest::of(own, direction).win_probability);
             let means = beliefs.tempered.iter().map(|belief| direction.sign() * belief.mean());
@@ -110,32 +121,127 @@ impl Beliefs {
         pick(&shares, Stratum::ALL)
     }
 
+    /// The `count` variants to show among those at `positions`, the best slot's first.
+    ///
+    /// The ranking is one of many that are drawn alike, picked evenly, so an item's frequency among
+    /// them is its exact propensity. That takes time, so it is done only where events are kept.
+    pub fn rank(
+        &self,
+        positions: &[usize],
+        count: usize,
+        visit: &Visit,
+        rng: &mut impl Rng,
+    ) -> Vec<Sample> {
+        let (settings, variants) = (&self.experiment.settings, &self.experiment.variants);
+        let normals =
+            (settings.mode == Mode::Bandit && count > 0).then(|| self.normals(positions, visit));
+        let mut scores = Vec::with_capacity(positions.len());
+        let mut draw = |scores: &mut Vec<(f64, usize)>| {
+            let is_even = rng.random::<f64>() < settings.min_share * positions.len() as f64;
+            let beliefs = normals
+                .as_ref()
+                .filter(|_| !is_even)
+                .map(|both| &both[usize::from(rng.random::<f64>() >= EXPLORING_SHARE)]);
+            let (explores, favours_control) = (
+                rng.random::<f64>() < settings.exploration,
+                rng.random::<f64>() < GUARDED_CONTROL_SHARE,
+            );
+            scores.clear();
+            scores.extend(positions.iter().enumerate().map(|(index, &position)| {
+                let score = match beliefs.map(|beliefs| beliefs[index]) {
+                    // The first of these exponential variables to come falls to each variant by its weight.
+                    None => -rng.sample::<f64, _>(Exp1) / variants[position].weight,
+                    Some(_)
+                        if favours_control
+                            && position == variants.live()[0]
+                            && settings.has_guardrails() =>
+                    {
+                        f64::MAX
+                    }
+                    Some(belief) => {
+                        if explores {
+                            belief.draw(rng)
+                        } else {
+                            belief.narrowed(1e-6).draw(rng)
+                        }
+                    }
+                };
+                (-score, position)
+            }));
+            if count < scores.len() {
+                scores.select_nth_unstable_by(count, |a, b| a.0.total_cmp(&b.0));
+                scores.truncate(count);
+            }
+            scores.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
+        };
+        draw(&mut scores);
+        let mut samples: Vec<Sample> =
+            scores.iter().map(|entry| Sample::undrawn(entry.1)).collect();
+        if settings.event_retention.is_some() {
+            let mut matches = vec![1.0; samples.len()];
+            for _ in 1..RANKINGS_DRAWN {
+                draw(&mut scores);
+                matches
+                    .iter_mut()
+                    .zip(samples.iter().zip(&scores))
+                    .for_each(|(sum, (own, other))| *sum += f64::from(own.position == other.1));
+            }
+            samples
+                .iter_mut()
+                .zip(matches)
+                .for_each(|(sample, sum)| sample.propensity = Some(sum / RANKINGS_DRAWN as f64));
+        }
+        samples
+    }
+
     /// Whether the shares depend on who the visitor is.
     fn is_personal(&self) -> bool {
-        self.models.is_some()
+        self.models.segments.is_some() || self.models.attributes.is_some()
     }
 
     /// What is believed of the variants at `positions` for this visit: as reported, and tempered.
     fn normals(&self, positions: &[usize], visit: &Visit) -> [Normals; 2] {
         let (variants, direction) =
             (&self.experiment.variants, self.experiment.settings.goal.direction());
-        let normal =
-            |belief: Beta| Normal::of(belief.mean(), belief.relative_variance(), direction);
-        match &self.models {
+        let indexes =
+            || positions.iter().map(|&k| variants.live().partition_point(|&live| live < k));
+        if !self.is_personal() {
+            return self
+                .normals
+                .each_ref()
+                .map(|normals| indexes().map(|index| normals[index]).collect());
+        }
+        let mut shifts = SmallVec::<[Shift; 8]>::new();
+        match &self.models.attributes {
+            Some(model) => shifts.extend(model.shifts(
+                &model.dictionary.profile(&visit.attributes),
+                positions.iter().map(|&k| variants[k].number),
+                |_| true,
+            )),
+            None => shifts.resize(positions.len(), Shift { factor: 1.0, relative_variance: 0.0 }),
+        }
+        let normal = |belief: Beta, shift: &Shift, temperature: f64| {
+            let added = shift.relative_variance * temperature * temperature;
+            Normal::of(belief.mean() * shift.factor, belief.relative_variance() + added, direction)
+        };
+        match &self.models.segments {
             Some(models) => {
                 let scores = models
                     .of(&visit.segment)
                     .scores(&visit.segment, positions.iter().map(|&k| &variants[k]));
-                let reported: Normals = scores.map(normal).collect();
+                let reported: Normals =
+                    scores.zip(&shifts).map(|(belief, shift)| normal(belief, shift, 1.0)).collect();
                 let tempered = reported.iter().map(|belief| belief.narrowed(TEMPERATURE)).collect();
                 [reported, tempered]
             }
-            None => [&self.reported, &self.tempered].map(|beliefs| {
-                positions
-                    .iter()
-                    .map(|&k| normal(beliefs[variants.live().partition_point(|&live| live < k)]))
-                    .collect()
-            }),
+            None => [(&self.reported, 1.0), (&self.tempered, STEADY_TEMPERATURE)].map(
+                |(beliefs, temperature)| {
+                    indexes()
+                        .zip(&shifts)
+                        .map(|(index, shift)| normal(beliefs[index], shift, temperature))
+                        .collect()
+                },
+            ),
         }
     }
 
@@ -165,13 +271,14 @@ impl Beliefs {
         let best = means.clone().fold(f64::MIN, f64::max);
         let greedy = (1.0 - settings.exploration)
             / means.clone().filter(|&mean| mean == best).count() as f64;
-        let above_floors = (1.0 - settings.min_share * reported.len() as f64).max(0.0);
+        let floor = settings.min_share.min(1.0 / reported.len() as f64);
+        let above_floors = (1.0 - floor * reported.len() as f64).max(0.0);
         let for_control =
             if has_control && settings.has_guardrails() { GUARDED_CONTROL_SHARE } else { 0.0 };
         let share = |(k, mean): (usize, f64)| {
             let sampled = EXPLORING_SHARE * reported[k] + (1.0 - EXPLORING_SHARE) * tempered[k];
             let own = settings.exploration * sampled + if mean == best { greedy } else { 0.0 };
-            settings.min_share
+            floor
                 + above_floors
                     * ((1.0 - for_control) * own + if k == 0 { for_control } else { 0.0 })
         };

@@ -53,7 +53,8 @@ impl Posterior {
         mix: Option<&SegmentMix>,
     ) -> Self {
         let outcome = Outcome::of(counts, measure);
-        let matured = || outcome.observations(counts, mix, |period| counts.maturity.usual(period));
+        let matured =
+            || outcome.observations(counts, mix, |period| counts.adjustment.maturity.usual(period));
         let (observations, shifts, fit);
         if purpose == Purpose::Choice {
             observations = matured();

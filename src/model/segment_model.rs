@@ -26,7 +26,7 @@ type Scores = SmallVec<[[f32; 2]; FEW_VARIANTS]>;
 #[derive(Clone, Copy, Debug)]
 pub struct FitContext {
     pub time: Timestamp,
-    pub revision: u64,
+    pub version: u64,
     /// Whether the fit covers only some top-level branches.
     pub is_part: bool,
 }
@@ -208,7 +208,7 @@ impl SegmentModel {
                 .get(&period)
                 .map_or(self.layout.periods.len().checked_sub(1), |known| Some(known.index));
             let factor = index
-                .map_or(1.0, |index| branch.effect(index) * fit.maturity.factor(index, column));
+                .map_or(1.0, |index| branch.effect(index) * fit.adjustment.factor(index, column));
 
             let successes = weight * fit.measure.successes(tally);
             let trials = weight * time_effect * factor * tally.exposures as f64;

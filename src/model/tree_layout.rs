@@ -105,7 +105,7 @@ impl TreeLayout {
                 else {
                     continue;
                 };
-                let maturity = counts.maturity.factor(period, column.index);
+                let maturity = counts.adjustment.factor(period, column.index);
                 let trials = (weight * maturity * tally.exposures as f64) as f32;
                 if trials > 0.0 {
                     let successes = (weight * measure.successes(tally)) as f32;

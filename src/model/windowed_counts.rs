@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
+use super::adjustment::Adjustment;
 use super::maturity::Maturity;
 use super::{DataWindow, Measure};
 use crate::base::{Timestamp, VariantNo};
@@ -37,7 +38,7 @@ pub struct WindowedCounts {
     pub series: Vec<u32>,
     /// Ordered by period.
     pub entries: Vec<Entry>,
-    pub maturity: Maturity,
+    pub adjustment: Adjustment,
     /// What the goal ranks variants by.
     pub goal: Measure,
     /// A bandit wants the best variant of today, and an A/B test the best over its whole time.
@@ -71,10 +72,16 @@ impl WindowedCounts {
             window,
             live: variants().map(|variant| variant.is_live()).collect(),
             priors: variants().map(|variant| variant.prior).collect(),
-            maturity: match window {
-                DataWindow::Closed(_) => Maturity::default(),
-                _ => Maturity::of(timeline, &columns, &weights, settings.conversion_window, now),
-            },
+            adjustment: Adjustment::of(
+                timeline,
+                &columns,
+                match window {
+                    DataWindow::Closed(_) => Maturity::default(),
+                    _ => {
+                        Maturity::of(timeline, &columns, &weights, settings.conversion_window, now)
+                    }
+                },
+            ),
             goal: settings.goal.max_value.map_or(Measure::Conversions, value),
             follows_changes: settings.mode == Mode::Bandit && window != DataWindow::Hindsight,
             starts: timeline.periods.iter().map(|period| period.start).collect(),

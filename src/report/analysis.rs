@@ -4,14 +4,30 @@ use std::cell::OnceCell;
 
 use rustc_hash::FxHashMap;
 
+use super::attribute_view::{AttributeView, Filter};
+use super::attributes::{self, AttributesReport};
 use super::metric_counts::MetricCounts;
 use super::segment_view::SegmentView;
 use super::traffic::Traffic;
-use crate::base::{Error, Result, Segment, Timestamp, VariantNo};
+use crate::base::{Attributes, Error, Result, Segment, Timestamp, VariantNo};
+use crate::counts::profiles::Profile;
 use crate::counts::{ExperimentCounts, Timeline};
 use crate::experiment::Experiment;
-use crate::model::{CurrentModels, DataWindow, Measure, Posterior, WindowedCounts};
+use crate::model::{DataWindow, Measure, Models, Posterior, WindowedCounts};
 use crate::stats::{Beta, Contest};
+
+/// Whose report it is. The default is everyone's.
+#[derive(Clone, Debug, Default)]
+pub struct Scope {
+    pub segment: Segment,
+    pub attributes: Attributes,
+}
+
+impl From<Segment> for Scope {
+    fn from(segment: Segment) -> Self {
+        Self { segment, attributes: Attributes::default() }
+    }
+}
 
 /// Everything that a report is derived from. It holds no reference to the counts.
 pub struct Analysis<'a> {
@@ -31,6 +47,9 @@ pub struct Analysis<'a> {
     pub(super) holdout: Option<Timeline>,
     /// The same holds for metrics.
     pub(super) metrics: Vec<MetricCounts>,
+    pub attributes: Option<AttributesReport>,
+    /// Whether it is of only some of the visitors, so that nothing can be decided by it.
+    pub is_part: bool,
     contest: OnceCell<Contest>,
 }
 
@@ -38,12 +57,15 @@ impl<'a> Analysis<'a> {
     pub fn of(
         experiment: &'a Experiment,
         counts: &ExperimentCounts,
-        models: Option<&CurrentModels>,
-        segment: &Segment,
+        models: &Models,
+        Scope { segment, attributes }: &Scope,
         now: Timestamp,
     ) -> Result<Self> {
         experiment.require_supported()?;
-        let analysis = match counts.segments.as_deref().zip(models.map(|models| models.of(segment)))
+        let analysis = match counts
+            .segments
+            .as_deref()
+            .zip(models.segments.as_ref().map(|models| models.of(segment)))
         {
             Some((segments, model)) => {
                 let view =
@@ -56,6 +78,26 @@ impl<'a> Analysis<'a> {
                 experiment.id
             ))),
         };
+        let view = counts.profiles.as_deref().zip(models.attributes.as_deref());
+        let view = view.map(|(profiles, model)| AttributeView {
+            experiment,
+            whole: &counts.timeline,
+            profiles,
+            model,
+        });
+        if !attributes.is_empty() {
+            let view = view.ok_or_else(|| {
+                Error::NotFound(format!(
+                    "experiment \"{}\" has had no visitor with an attribute",
+                    experiment.id
+                ))
+            })?;
+            return Ok(analysis?.sliced(view, view.filter(attributes, segment)?));
+        }
+        let analysis = analysis.map(|analysis| match view.filter(|_| segment.is_root()) {
+            Some(view) => analysis.with_attributes(view),
+            None => analysis,
+        });
         let holdout = counts
             .holdout
             .as_ref()
@@ -63,7 +105,7 @@ impl<'a> Analysis<'a> {
             .map(|counts| counts.timeline.clone());
         let metrics =
             if segment.is_root() { MetricCounts::all(experiment, counts) } else { Vec::new() };
-        Ok(Self { holdout, metrics, ..analysis? })
+        Ok(Self { holdout, metrics, is_part: !segment.is_root(), ..analysis? })
     }
 
     pub fn plain(experiment: &'a Experiment, timeline: Timeline, now: Timestamp) -> Self {
@@ -86,6 +128,8 @@ impl<'a> Analysis<'a> {
             contest,
             holdout: None,
             metrics: Vec::new(),
+            attributes: None,
+            is_part: false,
         }
     }
 
@@ -112,7 +156,74 @@ impl<'a> Analysis<'a> {
             contest: OnceCell::new(),
             holdout: None,
             metrics: Vec::new(),
+            attributes: None,
+            is_part: false,
         }
+    }
+
+    /// Where attributes matter, each group of visitors is judged by its own rates.
+    fn with_attributes(mut self, view: AttributeView<'_>) -> Self {
+        let (groups, experiment) = (attributes::groups(view, &self.scores), self.experiment);
+        if !groups.is_empty() && self.traffic.is_none() {
+            let (sets, direction) =
+                (super::sets::members(view.whole), experiment.settings.goal.direction());
+            let (live, mut own, mut by_variant) =
+                (self.live_scores().len(), 0.0, vec![0.0; self.live_scores().len()]);
+            for (slice, scores) in &groups {
+                let earned = scores.beliefs[..live]
+                    .iter()
+                    .map(|belief| belief.mean() * slice.timeline.total().exposures as f64);
+                own += earned.clone().nth(direction.best(earned.clone())).unwrap_or(0.0);
+                by_variant.iter_mut().zip(earned).for_each(|(sum, earned)| *sum += earned);
+            }
+            self.gain_from_personalising = direction.sign()
+                * (own / by_variant[direction.best(by_variant.iter().copied())] - 1.0);
+            self.traffic = Some(
+                groups
+                    .iter()
+                    .map(|(slice, own)| {
+                        Traffic::new(experiment, &slice.timeline, &sets, own, &own.beliefs, 1.0)
+                    })
+                    .collect(),
+            );
+        }
+        Self { attributes: Some(AttributesReport::of(view, &groups)), ..self }
+    }
+
+    /// Of the visitors that `filter` picks.
+    fn sliced(self, view: AttributeView<'_>, filter: Filter) -> Self {
+        let picks = |profile: &Profile| {
+            filter
+                .iter()
+                .all(|&(column, value)| profile[column] == value)
+                .then(|| filter[..].into())
+        };
+        let Some(slice) = view.slices(picks).pop() else {
+            return Self {
+                is_part: true,
+                ..Self::plain(self.experiment, view.whole.emptied(), self.now)
+            };
+        };
+        let (scores, closed) = (
+            view.shift(&slice, &self.scores),
+            view.shift_beliefs(&slice, self.experiment.variants.live(), self.closed_scores()),
+        );
+        let traffic = vec![Traffic::new(
+            self.experiment,
+            &slice.timeline,
+            &super::sets::members(view.whole),
+            &scores,
+            &scores.beliefs,
+            1.0,
+        )];
+        // The attributes are fitted to what the goal ranks by, so under a value goal the slice's own counts give its rates.
+        let own = Self::plain(self.experiment, slice.timeline, self.now);
+        let rates = if matches!(scores.measure, Measure::Conversions) {
+            scores.clone()
+        } else {
+            own.rates.clone()
+        };
+        Self { rates, scores, closed: closed.into(), traffic: Some(traffic), is_part: true, ..own }
     }
 
     pub fn is_segmented(&self) -> bool {

@@ -1,12 +1,17 @@
 //! The whole report on an experiment, or on one of its segments.
 
 use super::days_left::days_left;
-use super::{Analysis, HoldoutReport, MetricReport, Regret, VariantReport, Verdict};
+use super::{
+    Analysis, AttributesReport, HoldoutReport, MetricReport, Regret, SlotReport, VariantReport,
+    Verdict,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Report {
     pub variants: Vec<VariantReport>,
     pub metrics: Vec<MetricReport>,
+    pub slots: Vec<SlotReport>,
+    pub attributes: Option<AttributesReport>,
     pub regret: Regret,
     pub verdict: Verdict,
     pub holdout: Option<HoldoutReport>,
@@ -21,6 +26,8 @@ impl Report {
         Self {
             variants: VariantReport::all(analysis),
             metrics: MetricReport::all(analysis),
+            slots: SlotReport::all(&analysis.timeline),
+            attributes: analysis.attributes.clone(),
             regret: Regret::of(analysis),
             verdict,
             holdout: HoldoutReport::of(analysis),

@@ -1,6 +1,8 @@
 //! What people are told about an experiment: its variants, its verdict, its regret and its segments.
 
 mod analysis;
+mod attribute_view;
+mod attributes;
 mod caps;
 mod compare;
 mod days_left;
@@ -17,13 +19,15 @@ mod sample_ratio;
 mod segment_view;
 mod segments;
 mod sets;
+mod slots;
 mod snapshot;
 mod summary;
 mod traffic;
 mod variants;
 mod verdict;
 
-pub use analysis::Analysis;
+pub use analysis::{Analysis, Scope};
+pub use attributes::{AttributeGroup, AttributesReport};
 pub use compare::{Comparison, Counts, compare, compare_with};
 pub use duration::min_duration_judged;
 pub use full::Report;
@@ -33,6 +37,7 @@ pub use metrics::MetricReport;
 pub use plan::Plan;
 pub use regret::{Regret, log_spaced};
 pub use segments::{SegmentOrder, SegmentSummary, list_segments};
+pub use slots::SlotReport;
 pub use snapshot::Snapshot;
 pub use summary::Summary;
 pub use variants::VariantReport;

@@ -60,7 +60,8 @@ impl Regret {
             high: high.max(expected),
             even_split,
             per_log_exposure: if exposures > 1 { expected / (exposures as f64).ln() } else { 0.0 },
-            lai_robbins_rate: lai_robbins_rate(analysis).filter(|_| traffic.len() == 1),
+            lai_robbins_rate: lai_robbins_rate(analysis)
+                .filter(|_| traffic.len() == 1 && !analysis.timeline.is_ranked()),
             curve,
             even_split_curve,
         }

@@ -29,7 +29,10 @@ fn p_value(experiment: &Experiment, timeline: &Timeline) -> f64 {
     for period in timeline.periods.iter().filter(|period| period.candidates != CandidateSet::MIXED)
     {
         let mut weights = intended(experiment, &sets, period).unwrap_or_default();
-        weights.retain(|entry| is_live(entry.0));
+        // A ranking shows no variant twice, so it cannot follow unequal weights.
+        let is_known =
+            period.slots.is_empty() || weights.iter().all(|entry| entry.1 == weights[0].1);
+        weights.retain(|entry| is_known && is_live(entry.0));
         for (variant, seen, expected) in compare(period, &weights) {
             let total = totals.entry(variant).or_default();
             *total = (total.0 + seen, total.1 + expected);

@@ -59,7 +59,7 @@ impl SegmentView<'_> {
         let (tree, overall) = (&fit.tree, &fit.overall.posterior);
         let positions = window.variants(experiment);
         let time_effects = model.time_effects(fit, whole);
-        if segment.is_root() && model.context.revision == experiment.revision {
+        if segment.is_root() && model.context.version == experiment.version() {
             return Posterior { time_effects, ..overall.clone() };
         }
         let posterior = match (model.group(segment.as_bytes()), segments.find(segment)) {

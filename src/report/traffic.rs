@@ -8,7 +8,7 @@ use super::sets::Members;
 use crate::base::VariantNo;
 use crate::counts::Timeline;
 use crate::experiment::Experiment;
-use crate::model::Posterior;
+use crate::model::{PositionBias, Posterior};
 use crate::stats::Beta;
 use crate::stats::regret::Epoch;
 
@@ -36,23 +36,29 @@ impl Traffic {
         let variants: Vec<_> = frame.positions.iter().map(|&k| &experiment.variants[k]).collect();
         let columns: FxHashMap<VariantNo, usize> =
             variants.iter().map(|v| v.number).zip(0..).collect();
-        let (mut periods, mut epochs) = (Vec::new(), Vec::new());
+        let (mut periods, mut epochs, bias) = (Vec::new(), Vec::new(), PositionBias::of(timeline));
         for (index, period) in timeline.periods.iter().enumerate() {
-            let shown: Vec<(usize, f64)> = (period.tallies.iter())
-                .filter_map(|(number, tally)| {
-                    Some((
-                        *columns.get(number)?,
-                        frame.time_effects[index] * tally.exposures as f64,
-                    ))
-                })
-                .collect();
+            let (mut shown, mut slots) = (Vec::new(), vec![0.0; bias.0.len()]);
+            for (number, slot, tally) in period.by_slot() {
+                let exposures =
+                    frame.time_effects[index] * bias.of_slot(slot) * tally.exposures as f64;
+                if let Some(&column) = columns.get(&number) {
+                    shown.push((column, exposures));
+                    // A choice that was in no ranking is one of the first slot.
+                    slots
+                        .get_mut(usize::from(slot).max(1))
+                        .into_iter()
+                        .for_each(|sum| *sum += exposures);
+                }
+            }
+            slots.sort_by(|a, b| b.total_cmp(a));
             if shown.is_empty() {
                 continue;
             }
             let available =
                 (0..variants.len()).filter(|&k| sets.was_offered(variants[k], period)).collect();
             periods.push(index);
-            epochs.push(Epoch { available, shown });
+            epochs.push(Epoch { available, shown, slots });
         }
         Self { beliefs: beliefs.to_vec(), periods, epochs, weight }
     }

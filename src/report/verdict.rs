@@ -3,7 +3,7 @@
 use super::{Analysis, Breach, caps, duration, guardrails, sample_ratio};
 use crate::base::{Id, Result, Timestamp};
 use crate::counts::Tally;
-use crate::experiment::{Experiment, LifecycleState, Review, Settings, Status};
+use crate::experiment::{Experiment, LifecycleState, Mode, Review, Settings, Status};
 use crate::stats::stopping::StoppingRule;
 use crate::stats::{Beta, Contest};
 
@@ -108,7 +108,10 @@ format!("Nothing to do: it has concluded, and {who} gets \"{}\".", winner.id)
                 None => "Nothing to do: it ended without a winner, and everyone gets the control."
                     .into(),
             },
-            _ => advice, };
+            (None, LifecycleState::Paused) => format!("It is paused, and everyone gets the control. {}", as_finding(&advice)),
+(None, LifecycleState::Scheduled) => "It has not started, and everyone gets the control.".into(),
+_ if analysis.is_part => as_finding(&advice),
+_ => advice, };
         let breaches = Breach::all(analysis);
         let summary = match breaches.last().filter(|_| !experiment.has_finished(analysis.now)) {
             Some(Breach { metric_id, variant_id }) => {
@@ -133,6 +136,15 @@ format!("Nothing to do: it has concluded, and {who} gets \"{}\".", winner.id)
             summary,
         }
     }
+}
+
+/// The same without its call to act, where there is nothing to stop or to keep running.
+fn as_finding(advice: &str) -> String {
+    advice.replacen("Keep running:", "Not settled:", 1).replacen(
+        "Stop and choose",
+        "The choice here is",
+        1,
+    )
 }
 
 fn id<'a>(analysis: &Analysis<'a>, index: usize) -> &'a Id {
@@ -162,8 +174,15 @@ fn decide(
         return Err("Do not decide yet: traffic is split more unevenly than chance explains, \
                     so look for lost exposures or a lopsided import."
             .into());
+    } else if settings.mode == Mode::Bandit && analysis.timeline.is_ranked() {
+        return Err(format!(
+            "Keep running: a ranking has no one winner, and \"{name}\" leads for now."
+        ));
     } else if gain > table.threshold && (loss < table.threshold || gain > 2.0 * loss) {
-        let (gain, why) = (percent(gain), "Keep running: segments have different winners");
+        let by_attributes =
+            analysis.attributes.as_ref().is_some_and(|found| !found.groups.is_empty());
+        let (gain, who) = (percent(gain), if by_attributes { "visitors" } else { "segments" });
+        let why = format!("Keep running: {who} have different winners");
         return Err(format!(
             "{why}, and showing each its own does {gain} better than \"{name}\" everywhere."
         ));

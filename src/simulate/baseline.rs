@@ -4,7 +4,7 @@ use rand::RngExt;
 use rand::rngs::SmallRng;
 
 use super::policy::Policy;
-use super::world::World;
+use super::world::{Visitor, World};
 use crate::base::{Result, Timestamp};
 use crate::experiment::Settings;
 use crate::stats::thompson::{self, Arm};
@@ -82,7 +82,7 @@ impl<'a> Baseline<'a> {
 impl Policy for Baseline<'_> {
     type Receipt = (usize, usize);
 
-    fn join(&mut self, variant: usize, now: Timestamp) -> Result<()> {
+    fn join(&mut self, _: &World<'_>, variant: usize, now: Timestamp) -> Result<()> {
         self.add(variant);
         self.refresh(now)
     }
@@ -106,12 +106,13 @@ impl Policy for Baseline<'_> {
 
     fn choose(
         &mut self,
-        page: usize,
+        _: &World<'_>,
+        visitor: &Visitor,
         offered: &[usize],
         _now: Timestamp,
         rng: &mut SmallRng,
     ) -> Result<(usize, Self::Receipt)> {
-        let segment = self.world.first_with_segment_of(page);
+        let segment = self.world.first_with_segment_of(visitor.page);
         if self.rule == BaselineRule::TestThenShip
             && self.visitors_left_to_test == 0
             && self.segments[segment].ranking.is_empty()

@@ -1,6 +1,8 @@
 //! Plays simulated worlds, and replays past tests, against banditd and three baselines.
 
+mod attributes;
 mod baseline;
+mod newsroom;
 mod player;
 mod policy;
 mod replay;

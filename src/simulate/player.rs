@@ -10,7 +10,7 @@ use super::policy::{Banditd, Policy, Stop};
 use super::results::{LoggedChoice, Policies, Run, Stopped};
 use super::scenario_file::{DAY, ScenarioFile};
 use super::world::World;
-use crate::base::{Result, Segment, Span, Timestamp};
+use crate::base::{Result, Segment, Span, Timestamp, require};
 use crate::experiment::Mode;
 use crate::report::{Report, VariantReport};
 
@@ -19,15 +19,21 @@ const PAGES_CHECKED: usize = 1_000;
 
 /// Plays one run of every policy.
 pub(super) fn play(scenario: &ScenarioFile, seed: u64) -> Result<Policies<Run>> {
+    if let Some(ranking) = &scenario.ranking {
+        return super::newsroom::play(scenario, ranking, seed);
+    }
     let mut rng = SmallRng::seed_from_u64(seed);
     let world = World::draw(scenario, &mut rng);
     let seed = rng.random();
-    let mut policy = Banditd::new(&world, scenario.start())?;
+    let mut policy = Banditd::new(scenario.draft(0.0)?, scenario.start())?;
     let (mut banditd, visitors) = play_policy(&world, &mut policy, scenario.visitors(), seed)?;
     banditd.log = Vec::new();
     let end = scenario.start() + Span((scenario.day_of(visitors) * DAY) as i64);
     let report = Report::of(&policy.analysis(&Segment::default(), end)?);
-    banditd.lift_coverage = lift_coverage(&world, &report.variants, scenario.day_of(visitors));
+    banditd.lift_coverage = lift_coverage(&world, &report.variants, scenario.day_of(visitors))
+        .filter(|_| scenario.effects.is_empty());
+    banditd.names_attribute =
+        report.attributes.as_ref().map(|attributes| !attributes.groups.is_empty());
     banditd.uneven_split =
         (scenario.experiment.mode == Mode::AbTest).then_some(report.verdict.uneven_split);
     banditd.holdout_coverage = report
@@ -56,11 +62,12 @@ pub(super) fn play(scenario: &ScenarioFile, seed: u64) -> Result<Policies<Run>> 
 /// Plays one run of banditd alone, and returns its choices.
 pub(super) fn log(scenario: &ScenarioFile, seed: u64) -> Result<Vec<LoggedChoice>> {
     let (mut scenario, mut rng) = (scenario.clone(), SmallRng::seed_from_u64(seed));
+    require(scenario.ranking.is_none(), "ranking", || "has no log".into())?;
     scenario.experiment.event_retention = Some(Span::days(1));
     let world = World::draw(&scenario, &mut rng);
     Ok(play_policy(
         &world,
-        &mut Banditd::new(&world, scenario.start())?,
+        &mut Banditd::new(scenario.draft(0.0)?, scenario.start())?,
         scenario.visitors(),
         rng.random(),
     )?
@@ -82,7 +89,7 @@ fn play_policy<P: Policy>(
     let scenario = world.scenario;
     let [mut arrivals, mut rng] = [seed, !seed].map(SmallRng::seed_from_u64);
     let (sign, milestones) = (scenario.experiment.goal.direction().sign(), scenario.milestones());
-    let refresh_every = Span((scenario.refresh_minutes * 60_000.0).ceil() as i64);
+    let refresh_every = scenario.refresh_every();
     let (mut run, mut phase, mut next_refresh) =
         (Run::default(), world.phase(0.0), scenario.start());
     let mut on_their_way: BTreeMap<(Timestamp, u64), (P::Receipt, f64)> = BTreeMap::new();
@@ -97,11 +104,13 @@ fn play_policy<P: Policy>(
         if day >= phase.until_day {
             let known = phase.live.len();
             phase = world.phase(day);
-            phase.live[known..].iter().try_for_each(|&variant| policy.join(variant, now))?;
+            phase.live[known..].iter().try_for_each(|&variant| policy.join(world, variant, now))?;
         }
         let (visitor, time_effect) = (world.visitor(&mut arrivals), world.time_effect(day));
-        let worth =
-            |k: usize| sign * world.worth(k) * world.rate(&phase, time_effect, visitor.page, k);
+        let rate = |k: usize| {
+            (visitor.person.factor(k) * world.rate(&phase, time_effect, visitor.page, k)).min(1.0)
+        };
+        let worth = |k: usize| sign * world.worth(k) * rate(k);
         let offered = phase.offered(visitor.page);
         let best = offered.iter().map(|&i| worth(phase.live[i])).fold(f64::MIN, f64::max);
         if now >= next_refresh {
@@ -118,9 +127,12 @@ fn play_policy<P: Policy>(
             }
         }
 
-        let (shown, receipt) = policy.choose(visitor.page, offered, now, &mut rng)?;
+        let (shown, receipt) = policy.choose(world, &visitor, offered, now, &mut rng)?;
         let variant = phase.live[shown];
         run.regret += best - worth(variant);
+        if served >= visitors - visitors.div_ceil(3) && worth(variant) == best {
+            run.late_best_share += 1.0 / visitors.div_ceil(3) as f64;
+        }
         let control = worth(phase.live[offered[0]]);
         run.gain = (run.gain.0 + worth(variant) - control, run.gain.1 + control);
         for (metric, &rate) in &scenario.variants[variant].metric_rates {
@@ -128,7 +140,7 @@ fn play_policy<P: Policy>(
                 policy.convert_in(&receipt, metric, now)?;
             }
         }
-        let converts = visitor.reluctance < world.rate(&phase, time_effect, visitor.page, variant);
+        let converts = visitor.reluctance < rate(variant);
         let order = converts.then(|| world.order(variant, &mut rng));
         run.log.extend(P::propensity(&receipt).map(|propensity| LoggedChoice {
             variant_id: scenario.variants[variant].id.clone(),
@@ -167,7 +179,7 @@ fn lift_coverage(world: &World<'_>, rows: &[VariantReport], day: f64) -> Option<
 }
 
 /// The share of the reported 95% intervals of pages' rates that hold the final true rate.
-fn coverage(world: &World<'_>, policy: &Banditd<'_>, now: Timestamp) -> Result<f64> {
+fn coverage(world: &World<'_>, policy: &Banditd, now: Timestamp) -> Result<f64> {
     let (phase, time_effect) =
         (world.phase(world.scenario.days), world.time_effect(world.scenario.days));
     let (mut covered, mut checked) = (0.0, 0.0);

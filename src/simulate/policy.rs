@@ -6,14 +6,14 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rand::rngs::SmallRng;
 
-use super::world::World;
+use super::world::{Visitor, World};
 use crate::attribution::{
-    AssignmentContext, AttributionState, Conversion, Draw, Impression, Visitor,
+    self, AssignmentContext, AttributionState, Conversion, Draw, Impression, Page, Slots,
 };
 use crate::base::{Id, MetricNo, Result, Segment, Shard, Timestamp, Uid, VariantNo};
 use crate::counts::{Count, ExperimentCounts, PeriodClock};
 use crate::engine::Aggregates;
-use crate::experiment::{Eligibility, Experiment, Visit};
+use crate::experiment::{Candidates, Draft, Eligibility, Experiment, OfferNeed, Visit};
 use crate::model::Beliefs;
 use crate::report::{Analysis, VariantReport, Verdict};
 
@@ -34,17 +34,19 @@ pub(super) trait Policy {
     /// What it needs to credit a conversion later.
     type Receipt;
 
-    fn join(&mut self, variant: usize, now: Timestamp) -> Result<()>;
+    fn join(&mut self, world: &World<'_>, variant: usize, now: Timestamp) -> Result<()>;
     fn refresh(&mut self, now: Timestamp) -> Result<()>;
     /// `offered` is never empty.
     fn choose(
         &mut self,
-        page: usize,
+        world: &World<'_>,
+        visitor: &Visitor,
         offered: &[usize],
         now: Timestamp,
         rng: &mut SmallRng,
     ) -> Result<(usize, Self::Receipt)>;
     fn convert(&mut self, receipt: Self::Receipt, value: f64, now: Timestamp) -> Result<()>;
+
     /// Known only where events are kept.
     fn propensity(_receipt: &Self::Receipt) -> Option<f64> {
         None
@@ -68,9 +70,10 @@ pub(super) trait Policy {
     }
 }
 
+type Receipt = Option<(VariantNo, Impression)>;
+
 /// A server without a store. Its counts wait in `log` until the next refresh.
-pub(super) struct Banditd<'a> {
-    world: &'a World<'a>,
+pub(super) struct Banditd {
     beliefs: Beliefs,
     aggregates: Aggregates,
     log: Vec<Count>,
@@ -79,18 +82,23 @@ pub(super) struct Banditd<'a> {
     periods: Mutex<PeriodClock>,
 }
 
-impl<'a> Banditd<'a> {
-    pub fn new(world: &'a World<'a>, now: Timestamp) -> Result<Self> {
-        let experiment = Arc::new(Experiment::new(world.scenario.draft(0.0)?, Uid(0), now)?);
+impl Banditd {
+    pub fn new(draft: Draft, now: Timestamp) -> Result<Self> {
+        let experiment = Arc::new(Experiment::new(draft, Uid(0), now)?);
         let mut aggregates =
             Aggregates::new(experiment, ExperimentCounts::default(), Default::default());
         let (beliefs, log, periods) = (aggregates.beliefs(now), Vec::new(), Mutex::default());
-        Ok(Self { world, beliefs, aggregates, log, logged: now, periods })
+        Ok(Self { beliefs, aggregates, log, logged: now, periods })
     }
 
     pub fn analysis(&self, segment: &Segment, now: Timestamp) -> Result<Analysis<'_>> {
-        let Aggregates { experiment, counts, segment_fits, .. } = &self.aggregates;
-        Analysis::of(experiment, counts, segment_fits.models.as_ref(), segment, now)
+        Analysis::of(
+            &self.aggregates.experiment,
+            &self.aggregates.counts,
+            &self.aggregates.models(),
+            &segment.clone().into(),
+            now,
+        )
     }
 
     fn change(
@@ -115,9 +123,18 @@ impl<'a> Banditd<'a> {
         }
     }
 
-    fn credit(
+    /// Counts a new draw's exposure.
+    fn receipt(&mut self, draw: Draw) -> Receipt {
+        let variant = self.beliefs.experiment.variants[draw.position].number;
+        if let Some(count) = draw.count(&self.beliefs.experiment) {
+            self.record(count);
+        }
+        draw.impression.map(|impression| (variant, impression))
+    }
+
+    pub fn credit(
         &mut self,
-        receipt: &Option<(VariantNo, Impression)>,
+        receipt: &Receipt,
         metric: MetricNo,
         value: f64,
         now: Timestamp,
@@ -145,9 +162,12 @@ impl<'a> Banditd<'a> {
         self.log.clear();
     }
 
-    /// Fits the whole tree, some branches or nothing, as the server's schedule has it.
-    fn fit_segments(&mut self, now: Timestamp) {
+    /// Fits the attributes, and the whole tree of segments, some branches or nothing, as the server's schedule has it.
+    fn fit(&mut self, now: Timestamp) {
         let aggregates = &mut self.aggregates;
+        if let Some(input) = aggregates.begin_attribute_fit(now) {
+            aggregates.finish_attribute_fit(input.fit(), Duration::ZERO);
+        }
         if aggregates.segment_fits.job.start(now) {
             if let Some(input) = aggregates.begin_fit(now) {
                 let model = input.fit();
@@ -157,23 +177,12 @@ impl<'a> Banditd<'a> {
             aggregates.segment_fits.job.finish(now);
         }
     }
-}
 
-impl Policy for Banditd<'_> {
-    type Receipt = Option<(VariantNo, Impression)>;
-
-    fn join(&mut self, variant: usize, now: Timestamp) -> Result<()> {
-        let draft = self.world.scenario.variants[variant].draft();
-        if !self.aggregates.experiment.state(now).is_finished() {
-            self.change(now, |experiment| experiment.add_variant(draft, now))?;
-        }
-        self.refresh(now)
-    }
-
-    fn refresh(&mut self, now: Timestamp) -> Result<()> {
+    /// Takes in the log, and does what the server then would.
+    pub fn catch_up(&mut self, now: Timestamp) -> Result<()> {
         self.follow_log();
         self.logged = now;
-        self.fit_segments(now);
+        self.fit(now);
         if let Some(review) = self.aggregates.due_review(now) {
             let verdict = Verdict::of(&self.analysis(&Segment::default(), review.as_of)?);
             self.change(now, |experiment| verdict.act_on(experiment, review).map(drop))?;
@@ -182,50 +191,106 @@ impl Policy for Banditd<'_> {
         Ok(())
     }
 
+    /// For each of `count` slots, an index into `offered`.
+    pub fn rank(
+        &mut self,
+        offered: &[String],
+        count: usize,
+        now: Timestamp,
+        rng: &mut SmallRng,
+    ) -> Result<Vec<(usize, Receipt)>> {
+        if self.beliefs.experiment.offer_need(offered, true, now) != OfferNeed::Nothing {
+            self.change(now, |experiment| {
+                experiment.offer(offered, true, now);
+                Ok(())
+            })?;
+            self.beliefs = self.aggregates.beliefs(now);
+        }
+        let (beliefs, experiment) = (&self.beliefs, self.beliefs.experiment.clone());
+        let visit = Visit { candidates: offered.into(), ..Visit::default() };
+        let context = AssignmentContext { experiment: &experiment, periods: &self.periods, now };
+        let (page, place) = (
+            Page { context, visit: &visit, slots: Slots { count, visible: count } },
+            (&Default::default(), Shard::CATALOG),
+        );
+        let draws = page.draw(
+            &Candidates::of(&experiment, offered)?,
+            Vec::new(),
+            place,
+            rng,
+            |positions, count, rng| beliefs.rank(positions, count, &visit, rng),
+        );
+        let index = |draw: &Draw| {
+            offered
+                .iter()
+                .position(|id| id == experiment.variants[draw.position].id.as_str())
+                .unwrap_or(0)
+        };
+        Ok(draws.into_iter().map(|draw| (index(&draw), self.receipt(draw))).collect())
+    }
+}
+
+impl Policy for Banditd {
+    type Receipt = Receipt;
+
+    fn join(&mut self, world: &World<'_>, variant: usize, now: Timestamp) -> Result<()> {
+        let draft = world.scenario.variants[variant].draft();
+        if !self.aggregates.experiment.state(now).is_finished() {
+            self.change(now, |experiment| experiment.add_variant(draft, now))?;
+        }
+        self.catch_up(now)
+    }
+
+    fn refresh(&mut self, now: Timestamp) -> Result<()> {
+        self.catch_up(now)
+    }
+
     fn choose(
         &mut self,
-        page: usize,
+        world: &World<'_>,
+        visitor: &Visitor,
         offered: &[usize],
         now: Timestamp,
         rng: &mut SmallRng,
-    ) -> Result<(usize, Self::Receipt)> {
+    ) -> Result<(usize, Receipt)> {
         let (beliefs, experiment) = (&self.beliefs, &*self.beliefs.experiment);
-        let mut visit = Visit { segment: self.world.segments[page].clone(), ..Visit::default() };
-        if self.world.candidates(page).is_some() {
+        let (segment, attributes) =
+            (world.segments[visitor.page].clone(), visitor.person.attributes.clone());
+        let mut visit = Visit { segment, attributes, ..Visit::default() };
+        if world.candidates(visitor.page).is_some() {
             let known = offered.iter().filter_map(|&position| experiment.variants.get(position));
             visit.candidates = known.map(|variant| variant.id.to_string()).collect();
         }
         let draw = match Eligibility::of(experiment, &visit, now)? {
             Eligibility::Excluded(position, reason) => Draw::uncounted(position, reason),
             Eligibility::Eligible(candidates) => {
-                let context = AssignmentContext { experiment, periods: &self.periods, now };
+                let (context, visitor) = (
+                    AssignmentContext { experiment, periods: &self.periods, now },
+                    attribution::Visitor::default(),
+                );
                 Draw::new(
                     context,
                     &visit,
                     &candidates,
-                    &Visitor::default(),
+                    &visitor,
                     Shard::CATALOG,
                     rng,
                     |candidates, rng| beliefs.draw(candidates, &visit, rng),
                 )
             }
         };
-        let variant = experiment.variants[draw.position].number;
-        if let Some(count) = draw.count(experiment) {
-            self.record(count);
-        }
-        Ok((draw.position, draw.impression.map(|impression| (variant, impression))))
+        Ok((draw.position, self.receipt(draw)))
     }
 
-    fn convert(&mut self, receipt: Self::Receipt, value: f64, now: Timestamp) -> Result<()> {
+    fn convert(&mut self, receipt: Receipt, value: f64, now: Timestamp) -> Result<()> {
         self.credit(&receipt, MetricNo::GOAL, value, now)
     }
 
-    fn propensity(receipt: &Self::Receipt) -> Option<f64> {
+    fn propensity(receipt: &Receipt) -> Option<f64> {
         receipt.as_ref()?.1.propensity
     }
 
-    fn convert_in(&mut self, receipt: &Self::Receipt, metric: &Id, now: Timestamp) -> Result<()> {
+    fn convert_in(&mut self, receipt: &Receipt, metric: &Id, now: Timestamp) -> Result<()> {
         let metric = self.beliefs.experiment.metrics.number_of(metric.as_str());
         metric.map_or(Ok(()), |metric| self.credit(receipt, metric, 0.0, now))
     }
@@ -255,19 +320,25 @@ mod tests {
 
     use super::*;
     use crate::base::Span;
+    use crate::simulate::scenario_file::ScenarioFile;
 
     #[test]
     fn between_fits_of_the_whole_tree_the_branches_that_changed_are_fitted() {
         let text = "days = 1\nvisitors_per_hour = 1\nsegments = { pages = 20000 }\n\
                     variants = [{ id = 'a', rate = 0.1 }, { id = 'b', rate = 0.1 }]";
-        let (scenario, rng) = (toml::from_str(text).unwrap(), &mut SmallRng::seed_from_u64(1));
+        let (scenario, rng): (ScenarioFile, _) =
+            (toml::from_str(text).unwrap(), &mut SmallRng::seed_from_u64(1));
         let world = World::draw(&scenario, rng);
-        let (mut policy, mut now) = (Banditd::new(&world, Timestamp(0)).unwrap(), Timestamp(0));
+        let (mut policy, mut now) =
+            (Banditd::new(scenario.draft(0.0).unwrap(), Timestamp(0)).unwrap(), Timestamp(0));
         let has_part = [20_000, 3].map(|pages| {
-            (0..pages).for_each(|page| drop(policy.choose(page, &[0, 1], now, rng).unwrap()));
+            for page in 0..pages {
+                let visitor = Visitor { page, ..world.visitor(rng) };
+                policy.choose(&world, &visitor, &[0, 1], now, rng).unwrap();
+            }
             now = now + Span::seconds(6);
             policy.refresh(now).unwrap();
-            policy.beliefs.models.as_ref().unwrap().part.is_some()
+            policy.beliefs.models.segments.as_ref().unwrap().part.is_some()
         });
         assert_eq!(has_part, [false, true]);
     }

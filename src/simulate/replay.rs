@@ -52,6 +52,9 @@ impl PastTest {
             stop_at_verdict: false,
             delay: None,
             segments: None,
+            attributes: Vec::new(),
+            effects: Vec::new(),
+            ranking: None,
             experiment: Settings { exploration, ..Settings::default() },
         })
     }

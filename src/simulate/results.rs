@@ -14,6 +14,9 @@ pub(super) struct Run {
     /// The regret at each of the milestones.
     pub curve: Vec<f64>,
     pub stop: Option<Stopped>,
+    pub late_best_share: f64,
+    pub names_attribute: Option<bool>,
+    pub rate_ratios: Vec<f64>,
     /// Its choices, if events are kept.
     pub log: Vec<LoggedChoice>,
     pub reported_regret: Option<Regret>,
@@ -87,6 +90,14 @@ pub struct Score {
     pub confident_share: f64,
     /// The regret of the worst run.
     pub worst_regret: f64,
+    /// The share of the last third of the visitors who got their best variant.
+    pub late_best_share: f64,
+    /// The share of runs whose report says that some attribute matters.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attribute_named_share: Option<f64>,
+    /// For each slot of a ranking: the reported rates of the stories that were shown there, over their true rates.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rate_ratios: Vec<f64>,
     /// The regret that the server would report.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reported_regret: Option<f64>,
@@ -167,7 +178,13 @@ impl Results {
             let mut stopped: Vec<u64> =
                 runs().filter_map(|run| run.stopped_after.flatten()).collect();
             stopped.sort_unstable();
+            let slots = runs().next().map_or(0, |run| run.rate_ratios.len());
             Score {
+                late_best_share: runs().map(|run| run.late_best_share).sum::<f64>() / count,
+                attribute_named_share: mean(&|run| run.names_attribute.map(f64::from)),
+                rate_ratios: (0..slots)
+                    .map(|slot| runs().map(|run| run.rate_ratios[slot]).sum::<f64>() / count)
+                    .collect(),
                 breach_share: mean(&|run| {
                     run.stopped_after.map(|after| f64::from(after.is_some()))
                 }),

@@ -27,9 +27,9 @@ impl Scenario {
         Ok(Self(scenario))
     }
 
-    /// How many runs give a fair idea. A run with segments is many experiments in itself.
+    /// How many runs give a fair idea. A run with segments or a ranking is many experiments in itself.
     pub fn usual_runs(&self) -> usize {
-        if self.0.segments.is_some() { 5 } else { 100 }
+        if self.0.segments.is_some() || self.0.ranking.is_some() { 5 } else { 100 }
     }
 
     /// How many visitors one run has.

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
+use super::attributes::{TrueAttribute, TrueEffect};
 use crate::base::{Error, Id, Result, Segment, Span, Timestamp, Uid, limits, require};
-use crate::experiment::{Draft, Experiment, Settings, VariantDraft};
+use crate::experiment::{Draft, Experiment, OpenVariants, Settings, VariantDraft};
 use crate::report::log_spaced;
 use crate::stats::Beta;
 
@@ -22,7 +23,13 @@ pub struct ScenarioFile {
     pub visitors_per_hour: f64,
     #[serde(default = "hourly")]
     pub refresh_minutes: f64,
+    #[serde(default)]
     pub variants: Vec<TrueVariant>,
+    #[serde(default)]
+    pub attributes: Vec<TrueAttribute>,
+    #[serde(default)]
+    pub effects: Vec<TrueEffect>,
+    pub ranking: Option<Ranking>,
     #[serde(default)]
     pub changes: Vec<RateChange>,
     pub repeat_days: Option<f64>,
@@ -109,6 +116,30 @@ pub struct Pages {
     pub page_variant_sd: f64,
 }
 
+/// A front page. Its stories stand in for the variants, and each new one replaces the oldest.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Ranking {
+    /// How often each slot is looked at.
+    pub slots: Vec<f64>,
+    pub stories: usize,
+    pub lifetime_hours: f64,
+    /// The median of the stories' rates, and the standard deviation of their logs.
+    pub rate: f64,
+    pub rate_sd: f64,
+}
+
+impl Ranking {
+    fn validate(&self) -> Result<()> {
+        within("stories", self.stories as f64, 1.0, 500.0)?;
+        within("slots", self.slots.len() as f64, 1.0, limits::SLOTS.min(self.stories) as f64)?;
+        self.slots.iter().try_for_each(|&seen| within("slots", seen, 1e-6, 1.0))?;
+        within("lifetime_hours", self.lifetime_hours, 0.1, 1e8)?;
+        within("rate", self.rate, 1e-9, 1.0)?;
+        within("rate_sd", self.rate_sd, 0.0, 5.0)
+    }
+}
+
 fn within(field: &str, value: f64, low: f64, high: f64) -> Result<()> {
     require((low..=high).contains(&value), field, || {
         format!("must be from {low} to {high}, not {value}")
@@ -132,6 +163,10 @@ impl ScenarioFile {
         self.experiment.start_time.or(before_the_end).unwrap_or_default()
     }
 
+    pub fn refresh_every(&self) -> Span {
+        Span((self.refresh_minutes * 60_000.0).ceil() as i64)
+    }
+
     pub fn day_of(&self, visitor: u64) -> f64 {
         visitor as f64 / self.visitors_per_hour / 24.0
     }
@@ -139,12 +174,17 @@ impl ScenarioFile {
     /// The experiment with the variants that have joined by `day`.
     pub fn draft(&self, day: f64) -> Result<Draft> {
         let joined = self.variants.iter().filter(|variant| variant.joins_day <= day);
-        let variants = joined.map(TrueVariant::draft).collect();
-        Ok(Draft {
-            id: Id::parse("id", "simulation")?,
-            settings: self.experiment.clone(),
-            variants,
-        })
+        let (mut variants, mut settings): (Vec<_>, _) =
+            (joined.map(TrueVariant::draft).collect(), self.experiment.clone());
+        if settings.attributes.is_empty() {
+            settings.attributes =
+                self.attributes.iter().map(|attribute| attribute.id.clone()).collect();
+        }
+        if self.ranking.is_some() {
+            settings.open_variants.get_or_insert_with(OpenVariants::default);
+            variants.push(VariantDraft::named(Id::parse("id", "story-0")?));
+        }
+        Ok(Draft { id: Id::parse("id", "simulation")?, settings, variants })
     }
 
     pub fn validate(&self) -> Result<()> {
@@ -166,6 +206,26 @@ impl ScenarioFile {
             variant.validate(self).map_err(|error| error.within(format_args!("variants[{i}]")))?;
         }
         Experiment::new(self.draft(f64::MAX)?, Uid(0), self.start())?;
+        if let Some(ranking) = &self.ranking {
+            let is_alone = self.variants.is_empty()
+                && self.attributes.is_empty()
+                && self.changes.is_empty()
+                && self.audiences.is_empty()
+                && self.segments.is_none()
+                && self.delay.is_none();
+            require(is_alone, "ranking", || {
+                "goes without variants, attributes, changes, audiences, segments and delay".into()
+            })?;
+            return ranking.validate().map_err(|error| error.within("ranking"));
+        }
+        for (i, attribute) in self.attributes.iter().enumerate() {
+            attribute.validate().map_err(|error| error.within(format_args!("attributes[{i}]")))?;
+        }
+        for (i, effect) in self.effects.iter().enumerate() {
+            effect
+                .validate(&self.attributes, self.variants.len())
+                .map_err(|error| error.within(format_args!("effects[{i}]")))?;
+        }
         let first = self
             .variants
             .iter()

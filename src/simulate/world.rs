@@ -6,6 +6,7 @@ use rand::{Rng, RngExt};
 use rand_distr::StandardNormal;
 use rand_distr::weighted::WeightedAliasIndex;
 
+use super::attributes::Person;
 use super::scenario_file::{Audience, ScenarioFile};
 use crate::base::{Id, Segment, Span};
 
@@ -28,6 +29,7 @@ pub(super) struct Visitor {
     pub page: usize,
     /// They convert if their rate is above this.
     pub reluctance: f64,
+    pub person: Person,
 }
 
 /// The rates of every page and variant while no change comes.
@@ -104,6 +106,7 @@ impl<'a> World<'a> {
         Visitor {
             page: self.traffic.as_ref().map_or(0, |traffic| rng.sample(traffic)),
             reluctance: rng.random(),
+            person: Person::draw(&self.scenario.attributes, &self.scenario.effects, rng),
         }
     }
 

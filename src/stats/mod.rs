@@ -5,6 +5,7 @@ mod cdf;
 mod contest;
 mod information;
 
+pub(crate) mod attributes;
 pub(crate) mod change;
 pub(crate) mod delay;
 pub(crate) mod mixture;

@@ -14,9 +14,18 @@ pub struct Epoch {
     pub available: Vec<usize>,
     /// Each shown variant with its exposures, weighted by the time effect of the epoch.
     pub shown: Vec<(usize, f64)>,
+    /// The same exposures by slot, the most valuable first. It is empty unless they were in rankings.
+    pub slots: Vec<f64>,
 }
 
 impl Epoch {
+    /// What its slots earn at these `scores` if they are filled in the order of `merits`.
+    fn best_ranking(&self, merits: &[f64], scores: &[f64]) -> f64 {
+        let mut order = self.available.clone();
+        order.sort_unstable_by(|&a, &b| merits[b].total_cmp(&merits[a]));
+        order.iter().cycle().zip(&self.slots).map(|(&k, exposures)| exposures * scores[k]).sum()
+    }
+
     fn exposures(&self) -> f64 {
         self.shown.iter().map(|(_, exposures)| exposures).sum()
     }
@@ -37,6 +46,22 @@ pub fn losses(epochs: &[Epoch], beliefs: &[Beta], direction: Direction) -> Vec<L
     let mut bests: BTreeMap<&[usize], f64> = BTreeMap::new();
     (epochs.iter())
         .map(|epoch| {
+            if !epoch.slots.is_empty() {
+                let scores: Vec<f64> =
+                    beliefs.iter().map(|belief| direction.sign() * belief.mean()).collect();
+                let (possible, even) = (
+                    epoch.best_ranking(&scores, &scores),
+                    epoch.available.iter().map(|&k| scores[k]).sum::<f64>()
+                        / epoch.available.len() as f64,
+                );
+                let earned: f64 =
+                    epoch.shown.iter().map(|&(k, exposures)| exposures * scores[k]).sum();
+                return Loss {
+                    expected: (possible - earned).max(0.0),
+                    even_split: (possible - even * epoch.exposures()).max(0.0),
+                    curse: 0.0,
+                };
+            }
             let best = *bests.entry(&epoch.available).or_insert_with(|| {
                 let available: Vec<Beta> = epoch.available.iter().map(|&k| beliefs[k]).collect();
                 Contest::of(&available, direction).expected_best
@@ -77,7 +102,9 @@ pub fn draws(
     let mut by_available: BTreeMap<&[usize], f64> = BTreeMap::new();
     let mut by_variant = vec![0.0; beliefs.len()];
     for epoch in epochs {
-        *by_available.entry(&epoch.available).or_default() += epoch.exposures();
+        if epoch.slots.is_empty() {
+            *by_available.entry(&epoch.available).or_default() += epoch.exposures();
+        }
         for &(k, exposures) in &epoch.shown {
             by_variant[k] += exposures;
         }
@@ -88,6 +115,10 @@ pub fn draws(
     let leaders: Vec<(usize, f64)> = by_available.iter().map(lead).collect();
     let arms: Vec<Arm> = beliefs.iter().map(|&belief| belief.into()).collect();
     let mut scores = Vec::with_capacity(arms.len());
+    let (rankings, means) = (
+        epochs.iter().filter(|epoch| !epoch.slots.is_empty()),
+        beliefs.iter().map(|belief| direction.sign() * belief.mean()).collect::<Vec<_>>(),
+    );
     (0..count)
         .map(|draw| {
             scores.clear();
@@ -97,9 +128,17 @@ pub fn draws(
             }
             let best =
                 |available: &[usize]| available.iter().map(|&k| scores[k]).fold(f64::MIN, f64::max);
-            let possible: f64 = by_available.iter().map(|(available, n)| n * best(available)).sum();
+            let possible: f64 = by_available
+                .iter()
+                .map(|(available, n)| n * best(available))
+                .chain(rankings.clone().map(|epoch| epoch.best_ranking(&scores, &scores)))
+                .sum();
             let earned: f64 = by_variant.iter().zip(&scores).map(|(n, score)| n * score).sum();
-            let led: f64 = leaders.iter().map(|&(k, n)| n * scores[k]).sum();
+            let led: f64 = leaders
+                .iter()
+                .map(|&(k, n)| n * scores[k])
+                .chain(rankings.clone().map(|epoch| epoch.best_ranking(&means, &scores)))
+                .sum();
             RegretSample {
                 against_best: (possible - earned).max(0.0),
                 against_leader: (led - earned).max(0.0),

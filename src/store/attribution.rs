@@ -3,8 +3,8 @@
 use super::schema::{Record, keys};
 use super::{Event, Transaction};
 use crate::attribution::{
-    Assignment, AssignmentKey, AttributionState, AttributionStore, Impression, Link, UnitHash,
-    VisitorEvent,
+    Assignment, AssignmentKey, AttributionState, AttributionStore, Impression, Link, Ranking,
+    UnitHash, VisitorEvent,
 };
 use crate::base::{Result, Shard, Timestamp, Uid};
 use crate::counts::Count;
@@ -34,6 +34,19 @@ impl AttributionStore for Transaction<'_> {
 
     fn delete_assignment(&mut self, key: AssignmentKey) {
         self.delete(keys::assignment(key).raw);
+    }
+
+    fn ranking(&mut self, key: AssignmentKey) -> Result<Option<Ranking>> {
+        self.get(&keys::ranking(key))
+    }
+
+    fn put_ranking(&mut self, key: AssignmentKey, ranking: &Ranking) {
+        self.put_bytes(keys::ranking(key).raw, ranking.encode());
+    }
+
+    fn delete_rankings(&mut self, unit: UnitHash) -> Result<()> {
+        self.get_all(&keys::rankings(unit))
+            .map(|records| records.into_iter().for_each(|(key, _)| self.delete(key)))
     }
 
     fn state(&mut self, experiment: Uid, impression: &Impression) -> Result<AttributionState> {

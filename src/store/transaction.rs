@@ -12,7 +12,7 @@ pub type Write = (Key, Option<Vec<u8>>);
 /// The records as a transaction finds them.
 pub trait Source {
     fn get(&mut self, key: &Key) -> Result<Option<Vec<u8>>>;
-    /// The assignments of one unit, whose keys start with `prefix`.
+    /// The assignments or the rankings of one unit, whose keys start with `prefix`.
     fn get_all(&mut self, prefix: &Key) -> Result<Records>;
 }
 

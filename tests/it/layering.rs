@@ -23,7 +23,7 @@ const LAYERS: &[(&str, &str)] = &[
     ("store::redis", "backend job transaction schema log"),
     ("engine", "base experiment counts attribution model report store"),
     ("engine::state", "clock"),
-    ("engine::serve", "context state"),
+    ("engine::serve", "context state admin"),
     ("engine::admin", "context state"),
     ("engine::tasks", "clock context state admin"),
     ("api", "base experiment counts attribution report engine"),

@@ -9,6 +9,7 @@
 
 mod access;
 mod allocation;
+mod attributes;
 mod backup;
 mod bids;
 mod browsers;
@@ -30,6 +31,7 @@ mod managing;
 mod metrics;
 mod nodes;
 mod operations;
+mod ranking;
 mod readme;
 mod real_data;
 mod reports;

@@ -158,3 +158,19 @@ fn a_guardrail_stops_harm_soon_and_leaves_the_harmless_alone() {
     let harmless = play("harmless", 10, |text| text.replace("days = 30", "days = 5")).banditd;
     assert_eq!(harmless.breach_share, Some(0.0));
 }
+
+#[test]
+fn an_attribute_that_matters_is_used_and_named_and_noise_is_not() {
+    let coarser = |text: String| text.replace("refresh_minutes = 60", "refresh_minutes = 240");
+    let one = play("attributes-one", 10, coarser).banditd;
+    assert!(one.late_best_share > 0.9 && one.attribute_named_share >= Some(0.5), "{one:?}");
+    assert!(play("attributes-none", 10, coarser).banditd.attribute_named_share <= Some(0.1));
+}
+
+#[test]
+fn a_ranking_beats_the_textbook_and_allows_for_slots() {
+    let Policies { banditd, textbook, .. } =
+        play("front-page", 2, |text| text.replace("days = 5", "days = 1"));
+    assert!(banditd.regret < 0.8 * textbook.regret, "{banditd:?} {textbook:?}");
+    assert!(banditd.rate_ratios.iter().all(|ratio| (0.9..1.1).contains(ratio)), "{banditd:?}");
+}

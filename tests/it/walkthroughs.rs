@@ -61,3 +61,13 @@ fn metrics_guardrails_and_refunds_go_as_the_manual_says() {
 fn events_go_as_the_manual_says() {
     follow(include_str!("../../docs/events.md"));
 }
+
+#[test]
+fn ranking_goes_as_the_manual_says() {
+    follow(include_str!("../../docs/ranking.md"));
+}
+
+#[test]
+fn attributes_go_as_the_manual_says() {
+    follow(include_str!("../../docs/attributes.md"));
+}

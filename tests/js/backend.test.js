@@ -94,3 +94,18 @@ test("with a holdout, both groups are counted, before and after the conclusion",
   const { holdout } = await server.call("GetReport", { experimentId: "e" });
   assert.equal(Number(holdout.exposureCount) + Number(holdout.otherExposureCount), 80);
 });
+
+test("a ranking counts what is visible, sends attributes as text, and falls back to the candidates", async (t) => {
+  const server = await startServer(t);
+  await server.create("e", { goal: { event: "click" }, openVariants: {}, attributes: ["age", "member"] });
+  const client = createClient({ url: server.url, key: "server", timeout: 10_000, onError: () => {} });
+  const options = { unitId: "ada", count: 3, visibleCount: 1, attributes: { age: 30, member: true, other: null } };
+  const page = await client.rank("e", ["w", "x", "y", "z"], options);
+  assert.deepEqual([new Set(page.map(({ variant }) => variant)).size, await server.totals("e")], [3, "0/1"]);
+  await page[2].expose();
+  await client.track("click", { decisionId: page[2].decisionId });
+  const { slots } = await server.call("GetReport", { experimentId: "e", attributes: { age: "30", member: "true" } });
+  assert.deepEqual(slots.map(({ slot, conversionCount }) => [slot, conversionCount]), [[1, "0"], [3, "1"]]);
+  await server.stop();
+  assert.deepEqual((await client.rank("e", ["w", "x", "y", "z"], options)).map(({ variant }) => variant), ["w", "x", "y"]);
+});

@@ -2,7 +2,7 @@
 
 use super::values::{from_json, timestamp};
 use crate::api::proto;
-use crate::attribution::Outcome;
+use crate::attribution::{Outcome, Slots};
 use crate::base::{Error, Result, Segment, check_length, limits, require};
 use crate::engine::serve::{
     Choice, ChoiceRequest, ExperimentCredit, RefundRequest, RewardRequest, RewardTarget,
@@ -17,19 +17,54 @@ pub fn choice_request(request: proto::ChooseRequest, is_bot: bool) -> Result<Cho
     check_length("unit_id", &request.unit_id, limits::TEXT_BYTES)?;
     check_length("user_agent", &request.user_agent, limits::USER_AGENT_BYTES)?;
     check_count("candidates", &request.candidates, limits::CANDIDATES)?;
-    let mut candidates = request.candidates;
-    candidates.sort_unstable();
-    candidates.dedup();
-    candidates.shrink_to_fit();
+
     let visit = Visit {
         segment: Segment::parse(&request.segment)?,
         attributes: Default::default(),
-        candidates,
+        candidates: request.candidates,
         force: Some(request.force_variant_id).filter(|id| !id.is_empty()),
         defer_exposure: request.defer_exposure,
         is_bot,
     };
-    Ok(ChoiceRequest { experiment_id: request.experiment_id, unit_id: request.unit_id, visit })
+    Ok(ChoiceRequest {
+        experiment_id: request.experiment_id,
+        unit_id: request.unit_id,
+        visit,
+        attributes: request.attributes,
+    })
+}
+
+pub fn rank_request(request: proto::RankRequest, is_bot: bool) -> Result<(ChoiceRequest, Slots)> {
+    let proto::RankRequest {
+        experiment_id,
+        unit_id,
+        segment,
+        candidates,
+        force_variant_id,
+        defer_exposure,
+        user_agent,
+        attributes,
+        count,
+        visible_count,
+    } = request;
+    require((1..=limits::SLOTS).contains(&(count as usize)), "count", || {
+        format!("must be from 1 to {}, not {count}", limits::SLOTS)
+    })?;
+    let slots = Slots {
+        count: count as usize,
+        visible: if defer_exposure { 0 } else { visible_count.unwrap_or(count) as usize },
+    };
+    let request = proto::ChooseRequest {
+        experiment_id,
+        unit_id,
+        segment,
+        candidates,
+        force_variant_id,
+        defer_exposure,
+        user_agent,
+        attributes,
+    };
+    Ok((choice_request(request, is_bot)?, slots))
 }
 
 impl From<Choice> for proto::ChooseResponse {

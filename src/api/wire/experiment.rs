@@ -10,7 +10,7 @@ use crate::api::proto;
 use crate::base::{Error, Id, Result, Timestamp};
 use crate::experiment::{
     BrowserAccess, Draft, Experiment, Goal, GoalKind, Guardrail, Holdout, Layer, LifecycleState,
-    Metric, Mode, Revision, Settings, VariantDraft, check_prior,
+    Metric, Mode, OpenVariants, Revision, Settings, VariantDraft, check_prior,
 };
 
 impl TryFrom<proto::Variant> for VariantDraft {
@@ -127,6 +127,14 @@ impl TryFrom<proto::Experiment> for Draft {
             exploration: given.exploration.unwrap_or(usual.exploration),
             half_life: given.half_life.map(span),
             event_retention: given.event_retention.map(span),
+            attributes: given
+                .attributes
+                .iter()
+                .map(|name| Id::parse("attributes", name))
+                .collect::<Result<_>>()?,
+            open_variants: given.open_variants.map(|open| {
+                open.idle_ttl.map(|ttl| OpenVariants { idle_ttl: span(ttl) }).unwrap_or_default()
+            }),
             browser_access: match known("browser_access", given.browser_access)? {
                 proto::BrowserAccess::Unspecified | proto::BrowserAccess::None => {
                     BrowserAccess::None
@@ -178,6 +186,10 @@ impl From<Draft> for proto::Experiment {
             exploration: Some(settings.exploration),
             half_life: settings.half_life.map(Into::into),
             event_retention: settings.event_retention.map(Into::into),
+            attributes: settings.attributes.iter().map(Id::to_string).collect(),
+            open_variants: settings
+                .open_variants
+                .map(|open| proto::OpenVariants { idle_ttl: Some(open.idle_ttl.into()) }),
             browser_access: browser_access.into(),
             control: text(settings.control),
             holdout: settings

@@ -7,7 +7,7 @@ mod key;
 mod report;
 mod values;
 
-pub use decision::choice_request;
+pub use decision::{choice_request, rank_request};
 pub use event::show_assignment;
 pub use experiment::show_experiment;
 pub use report::segment_order;

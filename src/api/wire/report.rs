@@ -3,12 +3,12 @@
 use super::known;
 use super::values::timestamp;
 use crate::api::proto;
-use crate::base::{Error, Result, Segment};
+use crate::base::{Error, Result, Segment, limits, require};
 use crate::counts::{ImportRow, Tally};
 use crate::experiment::CandidateSet;
 use crate::report::{
-    Breach, HoldoutReport, MetricReport, Regret, Report, SegmentOrder, SegmentSummary,
-    VariantReport, Verdict, VerdictState,
+    AttributeGroup, AttributesReport, Breach, HoldoutReport, MetricReport, Regret, Report,
+    SegmentOrder, SegmentSummary, SlotReport, VariantReport, Verdict, VerdictState,
 };
 
 fn signed(count: u64) -> i64 {
@@ -25,6 +25,8 @@ impl From<Report> for proto::Report {
                 ..report.verdict.into()
             }),
             holdout: report.holdout.map(Into::into),
+            slots: report.slots.into_iter().map(Into::into).collect(),
+            attributes: report.attributes.map(Into::into),
             metrics: report.metrics.into_iter().map(Into::into).collect(),
             ..Self::default()
         }
@@ -38,6 +40,32 @@ impl From<MetricReport> for proto::MetricReport {
             minimize,
             max_harm,
             variants: variants.into_iter().map(Into::into).collect(),
+        }
+    }
+}
+
+impl From<SlotReport> for proto::SlotReport {
+    fn from(SlotReport { slot, tally, position_bias }: SlotReport) -> Self {
+        Self {
+            slot: slot.into(),
+            exposure_count: signed(tally.exposures),
+            conversion_count: signed(tally.conversions),
+            position_bias,
+        }
+    }
+}
+
+impl From<AttributesReport> for proto::AttributesReport {
+    fn from(AttributesReport { attributes, groups, summary }: AttributesReport) -> Self {
+        let group = |AttributeGroup { attributes, exposures, leader }| proto::AttributeGroup {
+            attributes: attributes.into_iter().collect(),
+            exposure_count: signed(exposures),
+            leader: leader.to_string(),
+        };
+        Self {
+            matters_probabilities: attributes.into_iter().collect(),
+            groups: groups.into_iter().map(group).collect(),
+            summary,
         }
     }
 }
@@ -175,9 +203,13 @@ impl TryFrom<proto::CountRow> for ImportRow {
         };
         let (segment, time) = (Segment::parse(&row.segment)?, timestamp("time", row.time)?);
         let candidates = CandidateSet(row.candidate_set);
+        require(row.slot as usize <= limits::SLOTS, "slot", || {
+            format!("may be at most {}", limits::SLOTS)
+        })?;
         Ok(Self {
             variant_id: row.variant_id,
             metric_id: row.metric_id,
+            slot: row.slot as u8,
             segment,
             time,
             candidates,
@@ -188,9 +220,10 @@ impl TryFrom<proto::CountRow> for ImportRow {
 
 impl From<ImportRow> for proto::CountRow {
     fn from(
-        ImportRow { variant_id, metric_id, segment, time, candidates, tally }: ImportRow,
+        ImportRow { variant_id, metric_id, segment, time, candidates, slot, tally }: ImportRow,
     ) -> Self {
         Self {
+            slot: slot.into(),
             variant_id,
             metric_id,
             segment: segment.parts(),

@@ -1,5 +1,7 @@
 //! `demo`: a throwaway server with a shop, and a crowd that visits it.
 
+mod readers;
+
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,8 +21,12 @@ use crate::engine::{Engine, admin};
 use crate::experiment::{Draft, Visit};
 use crate::server::{Config, Server};
 
-const EXPERIMENTS: [&str; 3] =
-    [include_str!("headline.toml"), include_str!("button.toml"), include_str!("photo.toml")];
+const EXPERIMENTS: [&str; 4] = [
+    include_str!("stories.toml"),
+    include_str!("headline.toml"),
+    include_str!("button.toml"),
+    include_str!("photo.toml"),
+];
 const PAGES: [[&str; 2]; 6] = [
     ["kayaks", "sea"],
     ["kayaks", "river"],
@@ -44,9 +50,15 @@ impl Demo {
         // No setting comes from the environment, which may point at real data.
         let defaults = Config::command().mut_args(|arg| arg.env(None)).get_matches_from(["demo"]);
         let (directory, key) = (tempfile::tempdir()?, keys::generate(Role::Browser));
-        let shop = Html(include_str!("shop.html").replace("BROWSER_KEY", &key));
-        let script = ([("content-type", "text/javascript")], include_str!("shop.js"));
-        let pages = axum::Router::new().route("/shop", get(shop)).route("/shop.js", get(script));
+        let stories = readers::STORIES.map(|story| story.0).join(" ");
+        let page =
+            |html: &str| get(Html(html.replace("STORIES", &stories).replace("BROWSER_KEY", &key)));
+        let script = |text: &'static str| get(([("content-type", "text/javascript")], text));
+        let pages = axum::Router::new()
+            .route("/shop", page(include_str!("shop.html")))
+            .route("/shop.js", script(include_str!("shop.js")))
+            .route("/news", page(include_str!("news.html")))
+            .route("/news.js", script(include_str!("news.js")));
         let mut config = Config {
             listen: self.listen,
             keys: vec![(Role::Browser, key)],
@@ -71,12 +83,12 @@ impl Demo {
             format!("{url}{}", server.sign_in_path()),
             server.key(Role::Admin),
         );
-        let links =
-            serde_json::json!({ "shopUrl": shop, "dashboardUrl": dashboard, "adminKey": key });
+        let links = serde_json::json!({ "shopUrl": shop, "newsUrl": format!("{url}/news"), "dashboardUrl": dashboard, "adminKey": key });
         let greeting = format!(
             "A shop with simulated visitors is running. Ctrl-C ends it, and nothing is kept.\n  \
              Dashboard  {dashboard}\n  \
              Shop       {shop}\n  \
+             Front page {url}/news\n  \
              Try        banditd report headline --server {url} --key {key}"
         );
         run_until_signalled(server, || if out.json { out.say(links) } else { out.say(greeting) })
@@ -113,6 +125,7 @@ async fn crowd(engine: Arc<Engine>) {
                 experiment_id: id.into(),
                 unit_id: String::new(),
                 visit: Visit { segment, ..Visit::default() },
+                ..ChoiceRequest::default()
             }
         };
         let requests = ["headline", "button", "photo"]
@@ -132,6 +145,10 @@ async fn crowd(engine: Arc<Engine>) {
                 },
             )
         });
-        serve::reward(&engine, &SERVER_ITSELF, rewards.collect()).await;
+        let mut rewards: Vec<_> = rewards.collect();
+        for _ in 0..VISITORS_PER_TICK {
+            rewards.extend(readers::read(&engine).await);
+        }
+        serve::reward(&engine, &SERVER_ITSELF, rewards).await;
     }
 }

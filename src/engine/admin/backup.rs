@@ -27,6 +27,7 @@ pub(super) const COPIED: &[Collection] = &[
     Collection::Assignments,
     Collection::AttributionStates,
     Collection::Links,
+    Collection::Rankings,
     Collection::VisitorEvents,
 ];
 

@@ -32,7 +32,7 @@ pub async fn import(
         attribution::import(transaction, experiment.uid, &import_id, digest, &counts, dry_run)
     });
     let (is_repeat, now) = (is_repeat.await?, engine.now());
-    if has_segments && state.beliefs().models.is_none() {
+    if has_segments && state.beliefs().models.segments.is_none() {
         // These may be its first segments, which the very next choice should know of.
         engine
             .compute(move || {

@@ -1,5 +1,6 @@
 //! Choosing variants.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -8,10 +9,10 @@ use rand::RngExt;
 
 use super::access::require_access;
 use super::catch_up::with_catching_up;
-use crate::attribution::{self, Decision, Draw, Shown, Unit, Visitor};
-use crate::base::{Caller, Error, Result, Shard, limits};
+use crate::attribution::{self, Draw, Impression, Shown, Unit, UnitHash, Visitor};
+use crate::base::{Caller, Error, Result, Shard, VariantNo, limits, require};
 use crate::counts::Tally;
-use crate::engine::{Engine, ExperimentState};
+use crate::engine::{Engine, ExperimentState, admin};
 use crate::experiment::{BrowserAccess, Eligibility, Experiment, Reason, Variant, Visit};
 use crate::model::Beliefs;
 use crate::store::{Durability, Transaction};
@@ -22,6 +23,8 @@ pub struct ChoiceRequest {
     /// Empty if every call is to count.
     pub unit_id: String,
     pub visit: Visit,
+    /// All that the caller sent. The visit gets those that the experiment declares.
+    pub attributes: HashMap<String, String>,
 }
 
 #[derive(Clone, Debug)]
@@ -36,8 +39,74 @@ pub struct Choice {
 }
 
 impl Choice {
+    /// Signs a draw that has been stored.
+    pub(super) fn new(
+        engine: &Engine,
+        state: &ExperimentState,
+        experiment: &Arc<Experiment>,
+        draw: Draw,
+    ) -> Self {
+        let (decision, Draw { position, reason, counted, propensity, .. }) =
+            (draw.decision(experiment), draw);
+        let is_for_holdout = decision
+            .impression
+            .as_ref()
+            .is_some_and(|impression| !impression.group.counts_for_variant());
+        if counted && !is_for_holdout {
+            state.local.note_served(decision.variant, Tally::EXPOSURE);
+        }
+        let decision_id = engine.catalog.load().signer.sign(&decision);
+        Self {
+            experiment: experiment.clone(),
+            position,
+            decision_id,
+            reason,
+            is_for_holdout,
+            propensity,
+        }
+    }
+
     pub fn variant(&self) -> &Variant {
         &self.experiment.variants[self.position]
+    }
+}
+
+/// The exposures of choices without a unit. They store nothing but their counts and events, which go in one transaction.
+#[derive(Default)]
+pub(super) struct Nameless(Vec<(Arc<Experiment>, VariantNo, Impression)>);
+
+impl Nameless {
+    pub fn require_allowed(experiment: &Experiment) -> Result<()> {
+        require(
+            experiment.settings.layer.is_none() || experiment.winner().is_some(),
+            "unit_id",
+            || "is required, since the experiment is in a layer".into(),
+        )
+    }
+
+    pub fn note(&mut self, experiment: &Arc<Experiment>, draw: &Draw) {
+        let shown = draw.impression.as_ref().filter(|_| draw.counted);
+        self.0.extend(shown.map(|impression| {
+            (experiment.clone(), experiment.variants[draw.position].number, impression.clone())
+        }));
+    }
+
+    pub async fn store(self, engine: &Engine) -> Result<()> {
+        let work = (!self.0.is_empty()).then_some(move |transaction: &mut Transaction<'_>| {
+            self.0.iter().try_for_each(|&(ref experiment, variant, ref impression)| {
+                let count = |exposure| {
+                    Shown { experiment, variant, impression }.count_exposure(
+                        transaction,
+                        exposure,
+                        "",
+                    )
+                };
+                impression.immediate_exposure().map_or(Ok(()), count)
+            })
+        });
+        OptionFuture::from(work.map(|work| engine.store.transact(Durability::Sent, work)))
+            .await
+            .unwrap_or(Ok(()))
     }
 }
 
@@ -56,12 +125,41 @@ enum ChoiceProgress<F> {
     Assigning(F),
 }
 
+/// Lets the candidates of experiments with open variants join.
+pub(super) async fn admit(engine: &Engine, caller: &Caller, requests: &[ChoiceRequest]) {
+    for request in requests.iter().filter(|request| !request.visit.candidates.is_empty()) {
+        let Ok(state) = engine.find(&request.experiment_id) else { continue };
+        let experiment = state.experiment();
+        if experiment.settings.open_variants.is_some()
+            && require_access(caller, &experiment, BrowserAccess::Choose).is_ok()
+        {
+            Box::pin(admin::offer(engine, caller, &state, &request.visit.candidates)).await;
+        }
+    }
+}
+
+/// A request's experiment with its beliefs, its visit, and its unit's id and hash.
+type Opened = (Arc<ExperimentState>, Arc<Beliefs>, Visit, Option<(String, UnitHash)>);
+
+pub(super) fn open(engine: &Engine, caller: &Caller, request: ChoiceRequest) -> Result<Opened> {
+    let ChoiceRequest { experiment_id, unit_id, mut visit, attributes } = request;
+    let state = engine.find(&experiment_id)?;
+    let beliefs = state.beliefs();
+    require_access(caller, &beliefs.experiment, BrowserAccess::Choose)?;
+    visit.attributes = beliefs.experiment.settings.declared_among(&attributes)?;
+    let hash = (!unit_id.is_empty())
+        .then(|| engine.catalog.load().signer.unit("unit_id", &unit_id))
+        .transpose()?;
+    Ok((state, beliefs, visit, hash.map(|hash| (unit_id, hash))))
+}
+
 /// Answers each request by itself, in order.
 pub async fn choose(
     engine: &Engine,
     caller: &Caller,
     requests: Vec<ChoiceRequest>,
 ) -> Vec<Result<Choice>> {
+    admit(engine, caller, &requests).await;
     // Shared with the second try of the requests that are refused.
     let payload_bytes = &AtomicUsize::new(0);
     with_catching_up(engine, requests, |requests| {
@@ -77,105 +175,65 @@ async fn choose_once(
     payload_bytes: &AtomicUsize,
 ) -> Vec<Result<Choice>> {
     let (now, mut rng) = (engine.now(), engine.rng());
-    // The choices without a unit store nothing but their counts and events, which go in one transaction.
-    let (shard, mut exposures) = (Shard::of(rng.random()), Vec::new());
-
-    let start = |ChoiceRequest { experiment_id, unit_id, visit }| {
-        let state = engine.find(&experiment_id)?;
-        let beliefs = state.beliefs();
-        let experiment = &*beliefs.experiment;
-        require_access(caller, experiment, BrowserAccess::Choose)?;
+    let (shard, mut nameless) = (Shard::of(rng.random()), Nameless::default());
+    let start = |request| {
+        let (state, beliefs, visit, unit) = open(engine, caller, request)?;
+        let experiment = &beliefs.experiment;
         let with_this = payload_bytes.load(Relaxed) + experiment.variants.largest_payload();
         if with_this > limits::BATCH_PAYLOAD_BYTES {
             let message =
                 "the payloads of this batch could pass the limit of 8 MiB; send smaller batches";
             return Err(Error::Exhausted(message.into()));
         }
-        let unit =
-            (!unit_id.is_empty()).then(|| engine.catalog.load().signer.unit("unit_id", &unit_id));
-        let (fallback, progress) =
-            match (Eligibility::of(experiment, &visit, now)?, unit.transpose()?) {
-                (Eligibility::Excluded(position, reason), _) => {
-                    (position, ChoiceProgress::Drawn(Draw::uncounted(position, reason)))
-                }
-                (Eligibility::Eligible(_), None)
-                    if experiment.settings.layer.is_some() && experiment.winner().is_none() =>
-                {
-                    return Err(Error::invalid(
-                        "unit_id",
-                        "is required, since the experiment is in a layer",
-                    ));
-                }
-                (Eligibility::Eligible(candidates), None) => {
-                    let context = state.context(experiment, now);
-                    let draw = Draw::new(
-                        context,
+        let (fallback, progress) = match (Eligibility::of(experiment, &visit, now)?, unit) {
+            (Eligibility::Excluded(position, reason), _) => {
+                (position, ChoiceProgress::Drawn(Draw::uncounted(position, reason)))
+            }
+            (Eligibility::Eligible(candidates), None) => {
+                Nameless::require_allowed(experiment)?;
+                let (context, visitor) = (state.context(experiment, now), Visitor::default());
+                let draw = Draw::new(
+                    context,
+                    &visit,
+                    &candidates,
+                    &visitor,
+                    shard,
+                    &mut rng,
+                    |candidates, rng| beliefs.draw(candidates, &visit, rng),
+                );
+                nameless.note(experiment, &draw);
+                (candidates.undrawn(experiment, Reason::Degraded).0, ChoiceProgress::Drawn(draw))
+            }
+            (Eligibility::Eligible(candidates), Some((id, hash))) => {
+                let (state, mut rng, settings) =
+                    (state.clone(), engine.rng(), &experiment.settings);
+                let catalog = (settings.layer.is_some() || settings.holdout.is_some())
+                    .then(|| engine.catalog());
+                let assign = move |transaction: &mut Transaction<'_>| {
+                    // Read again, since by now the unit may have a variant that was added a moment ago.
+                    let beliefs = state.beliefs();
+                    let draw = attribution::assign(
+                        transaction,
+                        state.context(&beliefs.experiment, now),
                         &visit,
-                        &candidates,
-                        &Visitor::default(),
-                        shard,
+                        Unit { id: &id, hash },
+                        &|uid| catalog.as_ref()?.experiment(uid),
                         &mut rng,
                         |candidates, rng| beliefs.draw(candidates, &visit, rng),
-                    );
-                    let shown = draw.impression.clone().filter(|_| draw.counted);
-                    exposures.extend(shown.map(|impression| {
-                        (
-                            beliefs.experiment.clone(),
-                            experiment.variants[draw.position].number,
-                            impression,
-                        )
-                    }));
-                    (
-                        candidates.undrawn(experiment, Reason::Degraded).0,
-                        ChoiceProgress::Drawn(draw),
-                    )
-                }
-                (Eligibility::Eligible(candidates), Some(unit)) => {
-                    let (state, mut rng, settings) =
-                        (state.clone(), engine.rng(), &experiment.settings);
-                    let catalog = (settings.layer.is_some() || settings.holdout.is_some())
-                        .then(|| engine.catalog());
-                    let assign = move |transaction: &mut Transaction<'_>| {
-                        // Read again, since by now the unit may have a variant that was added a moment ago.
-                        let beliefs = state.beliefs();
-                        let context = state.context(&beliefs.experiment, now);
-                        let draw = attribution::assign(
-                            transaction,
-                            context,
-                            &visit,
-                            Unit { id: &unit_id, hash: unit },
-                            &|uid| catalog.as_ref()?.experiment(uid),
-                            &mut rng,
-                            |candidates, rng| beliefs.draw(candidates, &visit, rng),
-                        )?;
-                        Ok((beliefs, draw))
-                    };
-                    (
-                        candidates.undrawn(experiment, Reason::Degraded).0,
-                        ChoiceProgress::Assigning(engine.store.transact(Durability::Sent, assign)),
-                    )
-                }
-            };
+                    )?;
+                    Ok((beliefs, draw))
+                };
+                (
+                    candidates.undrawn(experiment, Reason::Degraded).0,
+                    ChoiceProgress::Assigning(engine.store.transact(Durability::Sent, assign)),
+                )
+            }
+        };
         payload_bytes.store(with_this, Relaxed);
         Ok(PendingChoice { state, beliefs, fallback, progress })
     };
     let started: Vec<Result<_>> = requests.into_iter().map(start).collect();
-    let logged = (!exposures.is_empty()).then(|| {
-        engine.store.transact(Durability::Sent, move |transaction| {
-            exposures.iter().try_for_each(|&(ref experiment, variant, ref impression)| {
-                let count = |exposure| {
-                    Shown { experiment, variant, impression }.count_exposure(
-                        transaction,
-                        exposure,
-                        "",
-                    )
-                };
-                impression.immediate_exposure().map_or(Ok(()), count)
-            })
-        })
-    });
-    let logged = OptionFuture::from(logged).await.unwrap_or(Ok(()));
-
+    let logged = nameless.store(engine).await;
     let mut choices = Vec::with_capacity(started.len());
     for pending in started {
         choices.push(match pending {
@@ -201,18 +259,9 @@ async fn finish(
             draw
         }),
     };
-    let Draw { position, reason, impression, counted, propensity } = match stored {
+    let draw = match stored {
         Err(Error::Unavailable(_)) => Draw::uncounted(fallback, Reason::Degraded),
         other => other?,
     };
-    let experiment = beliefs.experiment.clone();
-    let variant = experiment.variants[position].number;
-    let is_for_holdout =
-        impression.as_ref().is_some_and(|impression| !impression.group.counts_for_variant());
-    if counted && !is_for_holdout {
-        state.local.note_served(variant, Tally::EXPOSURE);
-    }
-    let decision = Decision { experiment: experiment.uid, variant, impression };
-    let decision_id = engine.catalog.load().signer.sign(&decision);
-    Ok(Choice { experiment, position, decision_id, reason, is_for_holdout, propensity })
+    Ok(Choice::new(engine, &state, &beliefs.experiment, draw))
 }

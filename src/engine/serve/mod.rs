@@ -7,6 +7,7 @@ mod access;
 mod catch_up;
 mod choose;
 mod expose;
+mod rank;
 mod refund;
 mod reward;
 mod target;
@@ -15,6 +16,7 @@ mod unmatched;
 
 pub use choose::{Choice, ChoiceRequest, choose};
 pub use expose::expose;
+pub use rank::rank;
 pub use refund::{RefundRequest, refund};
 pub use reward::{RewardRequest, reward};
 pub use target::{ExperimentCredit, RewardTarget};

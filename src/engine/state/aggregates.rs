@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::attribute_schedule::AttributeSchedule;
 use super::debounced_job::DebouncedJob;
 use super::fit_schedule::FitSchedule;
 use crate::base::{MetricNo, Span, Timestamp};
 use crate::counts::{Count, ExperimentCounts, Tally};
 use crate::experiment::{Experiment, Review};
-use crate::model::{self, Beliefs, FitInput, SegmentModel};
+use crate::model::{self, AttributeInput, AttributeModel, Beliefs, FitInput, Models, SegmentModel};
 use crate::report::{self, Summary};
 use crate::store::Offsets;
 
@@ -39,6 +40,7 @@ pub struct Aggregates {
     pub refit: DebouncedJob,
     refit_cost: Duration,
     pub segment_fits: FitSchedule,
+    pub attribute_fits: AttributeSchedule,
     /// Concludes or ends the experiment if it is time to.
     pub review: DebouncedJob,
     /// When the follower will next look at these jobs.
@@ -48,7 +50,12 @@ pub struct Aggregates {
 }
 
 impl Aggregates {
-    pub fn new(experiment: Arc<Experiment>, counts: ExperimentCounts, offsets: Offsets) -> Self {
+    pub fn new(
+        experiment: Arc<Experiment>,
+        mut counts: ExperimentCounts,
+        offsets: Offsets,
+    ) -> Self {
+        counts.declare(&experiment.settings.attributes);
         Self {
             total: counts.timeline.total(),
             experiment,
@@ -60,6 +67,7 @@ impl Aggregates {
             refit: DebouncedJob::default(),
             refit_cost: Duration::ZERO,
             segment_fits: FitSchedule::default(),
+            attribute_fits: AttributeSchedule::default(),
             review: DebouncedJob::default(),
             timer: None,
             summary: None,
@@ -68,9 +76,13 @@ impl Aggregates {
 
     pub fn define(&mut self, experiment: Arc<Experiment>, now: Timestamp) {
         self.counts.forget_all_but(&experiment);
+        if experiment.settings.attributes != self.experiment.settings.attributes {
+            self.counts.declare(&experiment.settings.attributes);
+            self.attribute_fits.model = None;
+        }
         self.total = self.counts.timeline.total();
         self.experiment = experiment;
-        self.changed();
+        self.changed(now);
         if self.counts.segments.is_some() {
             self.segment_fits.redefined(now);
         }
@@ -86,7 +98,7 @@ impl Aggregates {
             self.total += count.tally;
             self.total.withdraw(count.withdrawn);
         }
-        self.changed();
+        self.changed(now);
         let (total, before) = (self.total, self.total_at_refit);
         let is_rewarded = (total.conversions, total.value) != (before.conversions, before.value);
         let many = (total.exposures / 50).clamp(20, 1_000);
@@ -101,7 +113,8 @@ impl Aggregates {
         self.request_review(now);
     }
 
-    fn changed(&mut self) {
+    fn changed(&mut self, now: Timestamp) {
+        self.attribute_fits.changed(&self.counts, now);
         self.version += 1;
         self.summary = None;
     }
@@ -161,6 +174,22 @@ impl Aggregates {
             .min()
     }
 
+    pub fn models(&self) -> Models {
+        Models {
+            segments: self.segment_fits.models.clone(),
+            attributes: self.attribute_fits.model.clone(),
+        }
+    }
+
+    pub fn begin_attribute_fit(&mut self, now: Timestamp) -> Option<AttributeInput> {
+        self.attribute_fits.begin(&self.experiment, &self.counts, now)
+    }
+
+    pub fn finish_attribute_fit(&mut self, model: AttributeModel, cost: Duration) {
+        self.attribute_fits.finish(model, &mut self.counts, cost);
+        self.summary = None;
+    }
+
     /// Does the refit.
     pub fn beliefs(&mut self, now: Timestamp) -> Beliefs {
         let began = Instant::now();
@@ -168,8 +197,8 @@ impl Aggregates {
             let changed = segments.take_changed();
             self.segment_fits.refresh(&self.experiment, &self.counts, &changed);
         }
-        let (experiment, models) = (self.experiment.clone(), self.segment_fits.models.clone());
-        let beliefs = Beliefs::new(experiment, &self.counts.timeline, models, now);
+        let beliefs =
+            Beliefs::new(self.experiment.clone(), &self.counts.timeline, self.models(), now);
         self.total_at_refit = self.total;
         self.refit.request(self.next_fading(now));
         self.refit.request(self.next_ageing(now));
@@ -195,11 +224,12 @@ impl Aggregates {
         self.refit.restart(now);
         self.review.restart(now);
         self.segment_fits.restart(now);
+        self.attribute_fits.job.restart(now);
         (self.timer, self.summary) = (None, None);
     }
 
     pub fn next_due(&self) -> Option<Timestamp> {
-        let jobs = [&self.refit, &self.segment_fits.job, &self.review];
+        let jobs = [&self.refit, &self.segment_fits.job, &self.attribute_fits.job, &self.review];
         jobs.into_iter().filter_map(DebouncedJob::due).min()
     }
 }

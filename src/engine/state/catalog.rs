@@ -197,7 +197,7 @@ impl Catalog {
 
     fn define(&self, experiment: Experiment, now: Timestamp) -> Arc<ExperimentState> {
         let state = match self.by_uid(experiment.uid) {
-            Some(state) if state.experiment().revision == experiment.revision => state,
+            Some(state) if state.experiment().version() == experiment.version() => state,
             Some(state) => {
                 state.define(experiment, now);
                 state

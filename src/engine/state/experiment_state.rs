@@ -13,8 +13,8 @@ use crate::attribution::AssignmentContext;
 use crate::base::{Result, Segment, Timestamp, Uid};
 use crate::counts::{self, ExportCursor, ImportRow, PeriodClock, Tally, Timeline};
 use crate::experiment::{Experiment, Review};
-use crate::model::{Beliefs, FitInput};
-use crate::report::{self, Analysis, SegmentOrder, SegmentSummary, Summary, Verdict};
+use crate::model::{AttributeInput, Beliefs, FitInput, Models};
+use crate::report::{self, Analysis, Scope, SegmentOrder, SegmentSummary, Summary, Verdict};
 use crate::store::schema::Checkpoint;
 
 /// A report waits for a fit of the segments if it takes less than this.
@@ -27,8 +27,10 @@ pub struct ExperimentState {
     beliefs: ArcSwap<Beliefs>,
     pub local: NodeLocal,
     pub(in crate::engine) aggregates: Mutex<Aggregates>,
-    /// Held while its segments are being fitted.
+    /// Held while its segments or its attributes are being fitted.
     fitting: Mutex<()>,
+    /// Held while open variants are joining.
+    pub(in crate::engine) offering: tokio::sync::Mutex<()>,
 }
 
 impl ExperimentState {
@@ -44,9 +46,20 @@ impl ExperimentState {
         aggregates.define(experiment.clone(), now);
         aggregates.saved_version = aggregates.version;
         // One that has counts is fitted by `warm_up`, once the log has been added to them.
-        let beliefs =
-            ArcSwap::from_pointee(Beliefs::new(experiment, &Timeline::default(), None, now));
-        Self { uid, beliefs, local, aggregates: Mutex::new(aggregates), fitting: Mutex::default() }
+        let beliefs = ArcSwap::from_pointee(Beliefs::new(
+            experiment,
+            &Timeline::default(),
+            Models::default(),
+            now,
+        ));
+        Self {
+            uid,
+            beliefs,
+            local,
+            aggregates: Mutex::new(aggregates),
+            fitting: Mutex::default(),
+            offering: Default::default(),
+        }
     }
 
     pub fn beliefs(&self) -> Arc<Beliefs> {
@@ -89,6 +102,7 @@ impl ExperimentState {
 
     /// Makes it ready to serve once its counts are loaded, so that a restart changes no figure.
     pub(super) fn warm_up(&self, now: Timestamp) {
+        self.fit_attributes(now);
         self.fit_segments(true, now);
         let aggregates = &mut self.aggregates.lock();
         let clock = PeriodClock::resumed(&aggregates.experiment, &aggregates.counts.timeline, now);
@@ -105,6 +119,17 @@ impl ExperimentState {
     pub fn checkpoint(&self) -> (Vec<u8>, u64) {
         let aggregates = self.aggregates.lock();
         (Checkpoint::encode_borrowed(&aggregates.offsets, &aggregates.counts), aggregates.version)
+    }
+
+    /// Fits the attributes if anything has changed. Counting goes on meanwhile.
+    pub fn fit_attributes(&self, now: Timestamp) {
+        let (_fitting, began) = (self.fitting.lock(), Instant::now());
+        let input = self.aggregates.lock().begin_attribute_fit(now);
+        if let Some(model) = input.map(AttributeInput::fit) {
+            let aggregates = &mut self.aggregates.lock();
+            aggregates.finish_attribute_fit(model, began.elapsed());
+            self.publish(aggregates, now);
+        }
     }
 
     /// Fits the segments that are due, or with `hurry` all that are out of date. Counting goes on meanwhile.
@@ -128,9 +153,15 @@ impl ExperimentState {
         }
     }
 
-    /// Locks the aggregates, after bringing the fit of the segments up to date if that is quick.
+    /// Locks the aggregates, after bringing the fits up to date that are quick.
     fn lock_fitted(&self, now: Timestamp) -> MutexGuard<'_, Aggregates> {
         let mut aggregates = self.aggregates.lock();
+        if aggregates.counts.profiles.is_some()
+            && (aggregates.attribute_fits.cost < QUICK_FIT
+                || aggregates.attribute_fits.model.is_none())
+        {
+            MutexGuard::unlocked(&mut aggregates, || self.fit_attributes(now));
+        }
         if aggregates.counts.segments.is_some() && aggregates.segment_fits.cost < QUICK_FIT {
             MutexGuard::unlocked(&mut aggregates, || self.fit_segments(true, now));
         }
@@ -139,14 +170,13 @@ impl ExperimentState {
 
     pub fn analyse<T>(
         &self,
-        segment: &Segment,
+        scope: &Scope,
         now: Timestamp,
         read: impl FnOnce(&Analysis<'_>) -> T,
     ) -> Result<T> {
         let aggregates = self.lock_fitted(now);
-        let (experiment, models) =
-            (aggregates.experiment.clone(), aggregates.segment_fits.models.as_ref());
-        let analysis = Analysis::of(&experiment, &aggregates.counts, models, segment, now)?;
+        let (experiment, models) = (aggregates.experiment.clone(), aggregates.models());
+        let analysis = Analysis::of(&experiment, &aggregates.counts, &models, scope, now)?;
         drop(aggregates);
         Ok(read(&analysis))
     }
@@ -162,7 +192,7 @@ impl ExperimentState {
             }
             (aggregates.version, aggregates.valid_until(now).unwrap_or(Timestamp(i64::MAX)))
         };
-        let summary = Arc::new(self.analyse(&Segment::default(), now, Summary::of)?);
+        let summary = Arc::new(self.analyse(&Scope::default(), now, Summary::of)?);
         let mut aggregates = self.aggregates.lock();
         if aggregates.version == version {
             aggregates.summary = Some((summary.clone(), until));
@@ -177,14 +207,9 @@ impl ExperimentState {
             FitInput::take(&aggregates.experiment, &aggregates.counts, end)
         };
         let (models, aggregates) = (input.map(|input| input.fit().into()), self.aggregates.lock());
-        let Aggregates { experiment, counts, .. } = &*aggregates;
-        Ok(Verdict::of(&Analysis::of(
-            experiment,
-            counts,
-            models.as_ref(),
-            &Segment::default(),
-            end,
-        )?))
+        let (Aggregates { experiment, counts, .. }, models) =
+            (&*aggregates, Models { segments: models, ..aggregates.models() });
+        Ok(Verdict::of(&Analysis::of(experiment, counts, &models, &Scope::default(), end)?))
     }
 
     /// The segments below `top` that have the given `ranks` in `order`.

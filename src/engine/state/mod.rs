@@ -1,6 +1,7 @@
 //! The experiments in memory. All of it can be rebuilt from the store.
 
 mod aggregates;
+mod attribute_schedule;
 mod catalog;
 mod debounced_job;
 mod event_index;

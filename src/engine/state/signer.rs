@@ -9,8 +9,8 @@ use crate::base::{Error, Result, check_length, limits, require};
 use crate::store::schema::decision_id;
 
 const TAG_BYTES: usize = 16;
-/// Well above the length of a decision id with the longest of segments.
-const LONGEST_ID: usize = 2_048;
+/// Well above the length of a decision id with the longest of segments and attributes.
+const LONGEST_ID: usize = 4_608;
 
 #[derive(Debug)]
 pub struct Signer {

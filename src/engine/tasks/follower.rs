@@ -137,6 +137,9 @@ impl Follower {
         if aggregates.segment_fits.job.start(now) {
             engine.spawn(fit_segments(engine.clone(), state.clone()));
         }
+        if aggregates.attribute_fits.job.start(now) {
+            engine.spawn(fit_attributes(engine.clone(), state.clone()));
+        }
         if aggregates.review.start(now) {
             engine.spawn(review(engine.clone(), state.clone()));
         }
@@ -157,6 +160,18 @@ async fn fit_segments(engine: Arc<Engine>, state: Arc<ExperimentState>) {
     };
     let _ = engine.compute(fit).await;
     state.aggregates.lock().segment_fits.job.finish(engine.now());
+    let _ = engine.follower.send(Command::RunDue(state.uid));
+}
+
+async fn fit_attributes(engine: Arc<Engine>, state: Arc<ExperimentState>) {
+    let (fitted, clock) = (state.clone(), engine.clock.clone());
+    let _ = engine
+        .compute(move || {
+            fitted.fit_attributes(clock.now());
+            Ok(())
+        })
+        .await;
+    state.aggregates.lock().attribute_fits.rest(engine.now());
     let _ = engine.follower.send(Command::RunDue(state.uid));
 }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
 
-use crate::attribution::{Assignment, AttributionState, Expiry, Link};
+use crate::attribution::{Assignment, AttributionState, Expiry, Link, Ranking};
 use crate::base::{Result, Span, Timestamp};
 use crate::engine::admin::Erasure;
 use crate::engine::{Engine, admin};
@@ -25,6 +25,7 @@ const SWEPT: &[Collection] = &[
     Collection::Assignments,
     Collection::AttributionStates,
     Collection::Links,
+    Collection::Rankings,
     Collection::VisitorEvents,
 ];
 const EVERY: Span = Span::hours(1);
@@ -140,6 +141,10 @@ fn may_expire(expiry: &Expiry, key: &Key, bytes: &[u8]) -> Result<bool> {
             expiry.has_state_expired(&AttributionState::decode(bytes)?)
         }
         Collection::Links => expiry.may_link_expire(&Link::decode(bytes)?),
+        Collection::Rankings => {
+            let ranking = Ranking::decode(bytes)?;
+            ranking.expires < expiry.now || expiry.is_deleted(ranking.experiment)
+        }
         Collection::Outbox => Notice::decode(bytes)?.time + admin::NOTICES_LAST < expiry.now,
         Collection::Meta => key.is_sign_out() && Timestamp::decode(bytes)? < expiry.now,
         _ => key.uid().is_some_and(|uid| expiry.is_deleted(uid)),

@@ -178,7 +178,7 @@ async fn a_deleted_experiment_gives_its_disk_space_back() {
         let request = |n| ChoiceRequest {
             experiment_id: "e".into(),
             unit_id: format!("{thousand}.{n}"),
-            visit: Visit::default(),
+            ..ChoiceRequest::default()
         };
         serve::choose(&engine, &SERVER_ITSELF, (0..1_000).map(request).collect()).await;
     }

@@ -1,13 +1,14 @@
 //! The records of visitors: assignments, attribution states and links.
 
 use super::format::{too_new, unreadable};
+use super::migration::FromV1;
 use super::orders::{
     read_purchase, read_refund, read_total, write_purchase, write_refund, write_total,
 };
 use super::{Record, v2};
 use crate::attribution::{
     Assignment, AttributionState, Decision, Exposure, ExposureState, Impression, Link, OrderHolder,
-    OrderId, Total, UnitHash,
+    OrderId, Ranking, Total, UnitHash,
 };
 use crate::base::{Attributes, MetricSet, Result, Segment, Span, Timestamp, Uid, VariantNo};
 use crate::experiment::{CandidateSet, Group, Stratum};
@@ -135,6 +136,37 @@ impl Record for Assignment {
         let Decision { experiment, variant, impression } = read_decision(stored)?;
         let impression = impression.ok_or_else(|| unreadable("it has no impression"))?;
         Ok(Self { experiment, variant, impression, unit_id })
+    }
+}
+
+impl FromV1 for v2::Ranking {}
+
+impl Record for Ranking {
+    type Message = v2::Ranking;
+
+    fn to_message(&self) -> v2::Ranking {
+        let (items, unit_id) =
+            (self.items.iter().map(write_decision).collect(), self.unit_id.clone());
+        v2::Ranking {
+            experiment: self.experiment.0,
+            time: self.time.0,
+            expires: self.expires.0,
+            items,
+            unit_id,
+        }
+    }
+
+    fn from_message(
+        v2::Ranking { experiment, time, expires, items, unit_id }: v2::Ranking,
+    ) -> Result<Self> {
+        let items = items.into_iter().map(read_decision).collect::<Result<_>>()?;
+        Ok(Self {
+            experiment: Uid(experiment),
+            time: Timestamp(time),
+            expires: Timestamp(expires),
+            items,
+            unit_id,
+        })
     }
 }
 

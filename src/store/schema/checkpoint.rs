@@ -2,8 +2,9 @@
 
 use prost::Message;
 
+use super::checkpoint_columns::{read_tallies, require_equal, write_tallies};
 use super::format::unreadable;
-use super::{Record, record, unknown_fields, v2};
+use super::{Record, profiles, record, unknown_fields, v2};
 use crate::base::{Result, Segment, Timestamp, VariantNo};
 use crate::counts::{DelayBucket, Excess, ExperimentCounts, Period, SegmentNode, Tally, Timeline};
 use crate::experiment::CandidateSet;
@@ -65,6 +66,7 @@ impl Record for Checkpoint {
                 .map(|holdout| Self::from_message(*holdout))
                 .transpose()?
                 .map(|holdout| holdout.counts.into()),
+            profiles: stored.profiles.map(profiles::read).transpose()?.map(Box::new),
             metrics: stored
                 .metrics
                 .into_iter()
@@ -90,6 +92,7 @@ fn write(offsets: &Offsets, counts: &ExperimentCounts) -> v2::Checkpoint {
         segment_blocks: nodes.chunks(SEGMENTS_PER_BLOCK).map(write_block).collect(),
         excess: counts.timeline.excess.iter().map(write_excess).collect(),
         holdout: counts.holdout.as_ref().map(|holdout| write(&Offsets::default(), holdout).into()),
+        profiles: counts.profiles.as_deref().map(profiles::write),
         metrics: counts.metrics.iter().map(|metric| write(&Offsets::default(), metric)).collect(),
     }
 }
@@ -109,39 +112,6 @@ pub(super) fn read_delay(stored: u32) -> Result<DelayBucket> {
     bucket.ok_or_else(|| unreadable("it has an impossible delay"))
 }
 
-fn write_tallies(tallies: impl Iterator<Item = (VariantNo, Tally)>) -> v2::Tallies {
-    let mut columns = v2::Tallies::default();
-    for (variant, tally) in tallies {
-        columns.variants.push(variant.0);
-        columns.exposures.push(tally.exposures);
-        columns.conversions.push(tally.conversions);
-        columns.values.push(tally.value);
-        columns.value_squares.push(tally.value_square);
-    }
-    if columns.values.iter().chain(&columns.value_squares).all(|&value| value == 0.0) {
-        (columns.values, columns.value_squares) = Default::default();
-    }
-    columns
-}
-
-fn require_equal(lengths: &[usize]) -> Result<()> {
-    let are_equal = lengths.iter().all(|&length| length == lengths[0]);
-    are_equal.then_some(()).ok_or_else(|| unreadable("its columns differ in length"))
-}
-
-fn read_tallies(columns: v2::Tallies) -> Result<impl ExactSizeIterator<Item = (VariantNo, Tally)>> {
-    let v2::Tallies { variants, exposures, conversions, values, value_squares } = columns;
-    require_equal(&[variants.len(), exposures.len(), conversions.len()])?;
-    Ok(variants.into_iter().enumerate().map(move |(i, variant)| {
-        let [value, value_square] =
-            [&values, &value_squares].map(|column| column.get(i).copied().unwrap_or(0.0));
-        (
-            VariantNo(variant),
-            Tally { value, value_square, ..Tally::of(conversions[i], exposures[i]) },
-        )
-    }))
-}
-
 fn write_period(period: &Period) -> v2::Period {
     v2::Period {
         number: period.number,
@@ -150,6 +120,10 @@ fn write_period(period: &Period) -> v2::Period {
         last_exposure: period.last_exposure.0,
         tallies: Some(write_tallies(period.tallies.iter().copied())),
         candidates: period.candidates.0,
+        ranked: (!period.slots.is_empty()).then(|| {
+            write_tallies(period.slots.iter().map(|&((variant, _), tally)| (variant, tally)))
+        }),
+        slots: period.slots.iter().map(|((_, slot), _)| *slot).collect(),
         delay_variants: period.delays.iter().map(|((variant, _), _)| variant.0).collect(),
         delay_buckets: period.delays.iter().map(|((_, bucket), _)| bucket.0).collect(),
         delay_conversions: period.delays.iter().map(|entry| entry.1).collect(),
@@ -172,6 +146,11 @@ fn read_period(stored: v2::Period) -> Result<Period> {
         last_exposure: Timestamp(stored.last_exposure),
         candidates: CandidateSet(stored.candidates),
         tallies: read_tallies(stored.tallies.unwrap_or_default())?.collect(),
+        offsets: Vec::new(),
+        slots: read_tallies(stored.ranked.unwrap_or_default())?
+            .zip(stored.slots)
+            .map(|((variant, tally), slot)| ((variant, slot), tally))
+            .collect(),
         delays: (0..delay_variants.len()).map(delay).collect::<Result<_>>()?,
     })
 }

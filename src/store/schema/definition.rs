@@ -9,7 +9,7 @@ use super::{Record, unknown_fields, v2};
 use crate::base::{Id, Result, Span, Timestamp, Uid, VariantNo};
 use crate::experiment::{
     BrowserAccess, Experiment, Goal, GoalKind, Guardrail, Holdout, Layer, Lifecycle, Metric,
-    Metrics, Mode, Settings, Split, Status, Variant, Variants, check_prior,
+    Metrics, Mode, OpenVariants, Settings, Split, Status, Variant, Variants, check_prior,
 };
 
 /// What a stored definition without a `min_win_probability` means.
@@ -23,6 +23,7 @@ impl Record for Experiment {
             id: self.id.to_string(),
             uid: self.uid.0,
             revision: self.revision,
+            churn: self.churn,
             settings: Some(write_settings(&self.settings)),
             variants: self.variants.iter().map(write_variant).collect(),
             variants_made: self.variants.made(),
@@ -46,6 +47,7 @@ impl Record for Experiment {
             id: read_id(stored.id)?,
             uid: Uid(stored.uid),
             revision: stored.revision,
+            churn: stored.churn,
             metrics: Metrics::new(known_metrics, &settings.metrics).map_err(unreadable)?,
             settings,
             variants,
@@ -91,6 +93,8 @@ fn write_settings(settings: &Settings) -> v2::Settings {
         exploration: settings.exploration,
         half_life: settings.half_life.map(|span| span.0),
         event_retention: settings.event_retention.map(|span| span.0),
+        attributes: settings.attributes.iter().map(Id::to_string).collect(),
+        idle_ttl: settings.open_variants.map(|open| open.idle_ttl.0),
         control: settings.control.as_ref().map(Id::to_string),
         metrics: settings.metrics.iter().map(write_metric).collect(),
         holdout: settings.holdout.as_ref().map(|Holdout { share, name }| v2::Holdout {
@@ -137,6 +141,8 @@ fn read_settings(stored: v2::Settings) -> Result<Settings> {
         exploration: stored.exploration,
         half_life: stored.half_life.map(Span),
         event_retention: stored.event_retention.map(Span),
+        attributes: stored.attributes.into_iter().map(read_id).collect::<Result<_>>()?,
+        open_variants: stored.idle_ttl.map(|span| OpenVariants { idle_ttl: Span(span) }),
         control: stored.control.map(read_id).transpose()?,
         metrics: stored.metrics.into_iter().map(read_metric).collect::<Result<_>>()?,
         holdout: stored.holdout.map(holdout).transpose()?,
@@ -187,6 +193,8 @@ fn write_variant(variant: &Variant) -> v2::Variant {
         former_payloads: variant.former_payloads.clone(),
         stopped_by: variant.stopped_by.as_ref().map(Id::to_string),
         judged_since: variant.judged_since.map(|time| time.0),
+        offered: variant.offered.map(|time| time.0),
+        is_idle: variant.is_idle,
     }
 }
 
@@ -212,6 +220,8 @@ fn read_variant(stored: v2::Variant) -> Result<Variant> {
         former_payloads: stored.former_payloads,
         stopped_by: stored.stopped_by.map(read_id).transpose()?,
         judged_since: stored.judged_since.map(Timestamp),
+        offered: stored.offered.map(Timestamp),
+        is_idle: stored.is_idle,
     })
 }
 

@@ -13,7 +13,7 @@ use super::migration::take_v1_events;
 use super::orders::read_metric;
 use super::v2::event::Kind;
 use super::{unknown_fields, v2};
-use crate::base::{Id, MetricSet, Result, Segment, Shard, Timestamp, Uid, VariantNo};
+use crate::base::{Attributes, Id, MetricSet, Result, Segment, Shard, Timestamp, Uid, VariantNo};
 use crate::counts::{Count, Excess, Tally};
 use crate::experiment::{CandidateSet, Stratum};
 use crate::store::{Event, LogEntry};
@@ -33,7 +33,10 @@ fn merged(events: Vec<Event>) -> Vec<Event> {
     let mut kept = Vec::with_capacity(events.len());
     let mut indexes = FxHashMap::with_capacity_and_hasher(events.len(), FxBuildHasher);
     for event in events {
-        if let Event::Counted(uid, count) = &event {
+        // Those with attributes are seldom alike, and finding out would take longer than keeping them.
+        if let Event::Counted(uid, count) = &event
+            && count.attributes.is_empty()
+        {
             let Count {
                 period,
                 candidates,
@@ -43,6 +46,7 @@ fn merged(events: Vec<Event>) -> Vec<Event> {
                 metric,
                 shared_with,
                 stratum,
+                slot,
                 ..
             } = *count;
             match indexes.entry((
@@ -51,7 +55,7 @@ fn merged(events: Vec<Event>) -> Vec<Event> {
                 candidates,
                 variant,
                 delay,
-                (group, metric, shared_with, stratum),
+                (group, metric, shared_with, stratum, slot),
                 count.segment.clone(),
             )) {
                 Entry::Vacant(index) => drop(index.insert(kept.len())),
@@ -112,6 +116,8 @@ fn write_event(event: Event) -> v2::Event {
                 shared_with,
                 stratum,
                 withdrawn,
+                slot,
+                attributes,
             },
         ) => Kind::Counted(v2::Count {
             experiment: uid.0,
@@ -128,6 +134,8 @@ fn write_event(event: Event) -> v2::Event {
             metric: metric.0.into(),
             shared_with: shared_with.0,
             stratum: stratum.0,
+            slot: slot.into(),
+            attributes: attributes.as_bytes().into(),
             withdrawn,
             delay: delay.map(|delay| delay.0.into()),
             excess: (excess != Excess::default()).then(|| write_excess(&(variant, excess))),
@@ -154,6 +162,8 @@ fn read_event(kind: Kind) -> Result<Event> {
                 shared_with: MetricSet(stored.shared_with & !MetricSet::GOAL.0),
                 withdrawn: stored.withdrawn,
                 stratum: Stratum(stored.stratum),
+                slot: stored.slot.try_into().map_err(unreadable)?,
+                attributes: Attributes::from_bytes(&stored.attributes),
                 delay: stored.delay.map(read_delay).transpose()?,
                 excess: stored.excess.map(|excess| read_excess(excess).1).unwrap_or_default(),
             };

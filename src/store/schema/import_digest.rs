@@ -21,5 +21,8 @@ pub fn import_digest(rows: &[ImportRow]) -> Result<[u8; 32]> {
     if rows.iter().any(|row| !row.metric_id.is_empty()) {
         bytes.extend(rows.iter().flat_map(|row| row.metric_id.bytes().chain([0xFF])));
     }
+    if rows.iter().any(|row| row.slot > 0) {
+        bytes.extend(rows.iter().map(|row| row.slot));
+    }
     Ok(blake3::hash(&bytes).into())
 }

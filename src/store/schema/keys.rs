@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use super::{Checkpoint, Lease, Notice, UnmatchedEvent};
 use crate::attribution::{
-    Assignment, AssignmentKey, AttributionState, Impression, Link, UnitHash, VisitorEvent,
+    Assignment, AssignmentKey, AttributionState, Impression, Link, Ranking, UnitHash, VisitorEvent,
 };
 use crate::base::{NamedKey, Shard, Timestamp, Uid};
 use crate::experiment::{Experiment, Revision};
@@ -32,10 +32,11 @@ pub enum Collection {
     VisitorEvents,
     /// The units whose events are still to be deleted.
     Forgotten,
+    Rankings,
 }
 
 impl Collection {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 15] = [
         Self::Meta,
         Self::Definitions,
         Self::Checkpoints,
@@ -50,6 +51,7 @@ impl Collection {
         Self::UnmatchedEvents,
         Self::VisitorEvents,
         Self::Forgotten,
+        Self::Rankings,
     ];
 
     /// What it is called on disk, in Redis and in backups.
@@ -69,12 +71,13 @@ impl Collection {
             Self::UnmatchedEvents => "unmatched",
             Self::VisitorEvents => "events",
             Self::Forgotten => "forgotten",
+            Self::Rankings => "rankings",
         }
     }
 
     /// Whether it grows with the visitors, and so is divided among the shards.
     pub fn is_sharded(self) -> bool {
-        matches!(self, Self::Assignments | Self::AttributionStates | Self::Links)
+        matches!(self, Self::Assignments | Self::AttributionStates | Self::Links | Self::Rankings)
     }
 }
 
@@ -202,6 +205,14 @@ pub fn assignment(
 /// What the keys of all of a unit's assignments start with.
 pub fn assignments(unit: UnitHash) -> Key {
     Key { collection: Collection::Assignments, bytes: unit.0.into() }
+}
+
+pub fn ranking(of: AssignmentKey) -> TypedKey<Ranking> {
+    key(Collection::Rankings, &[&assignment(of).raw.bytes])
+}
+
+pub fn rankings(unit: UnitHash) -> Key {
+    Key { collection: Collection::Rankings, bytes: unit.0.into() }
 }
 
 /// The time comes first, so that the states that are being written lie together on the disk.

@@ -6,6 +6,7 @@
 mod attribution;
 pub mod backup;
 mod checkpoint;
+mod checkpoint_columns;
 pub mod decision_id;
 mod definition;
 pub mod events;
@@ -15,6 +16,7 @@ pub mod keys;
 mod meta;
 mod migration;
 mod orders;
+mod profiles;
 mod record;
 mod team;
 #[cfg(test)]

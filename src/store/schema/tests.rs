@@ -201,6 +201,7 @@ fn the_digest_of_an_import_is_that_of_fixed_bytes() {
     let row = ImportRow {
         variant_id: "a".into(),
         metric_id: String::new(),
+        slot: 0,
         segment,
         time: Some(Timestamp(1)),
         candidates: CandidateSet::ALL,

@@ -67,8 +67,11 @@ fn analysis<'a>(
     models: Option<&CurrentModels>,
     path: &[&str],
 ) -> Analysis<'a> {
-    let segment = Segment::parse(path).unwrap();
-    Analysis::of(&aggregates.experiment, &aggregates.counts, models, &segment, soon()).unwrap()
+    let (scope, models) = (
+        Segment::parse(path).unwrap().into(),
+        crate::model::Models { segments: models.cloned(), attributes: None },
+    );
+    Analysis::of(&aggregates.experiment, &aggregates.counts, &models, &scope, soon()).unwrap()
 }
 
 /// The chance that the second variant is best, by the models in use and by a new fit of everything.
