@@ -42,3 +42,7 @@ pub fn between(figure: fn(f64) -> String, low: f64, high: f64) -> String {
 pub fn time_left(days: u32) -> String {
     format!("About {} left.", if days == 1 { "a day".into() } else { format!("{days} days") })
 }
+/// "1 row", or "1,200 rows".
+pub fn counted(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+}

@@ -5,14 +5,16 @@ use std::io::{BufWriter, Write};
 use std::process::Command;
 use std::time::Duration;
 
+use banditd::bids::{Account, Columns};
 use tempfile::NamedTempFile;
 
 use crate::accounts;
-use crate::figure::{check, python, seconds};
+use crate::figure::{check, median, python, seconds};
 use crate::process::mebibytes;
+use crate::server::binary;
 
 /// The command's JSON for a simulated report, its seconds, and its most MiB.
-fn bids(keywords: usize) -> (NamedTempFile, f64, f64) {
+fn bids(binary: &str, keywords: usize) -> (NamedTempFile, f64, f64) {
     let (account, _) = accounts::simulated(keywords, 0.03, 1);
     let [report, output] = [0, 1].map(|_| NamedTempFile::new().unwrap());
     let mut rows = BufWriter::new(&report);
@@ -29,12 +31,13 @@ fn bids(keywords: usize) -> (NamedTempFile, f64, f64) {
         .unwrap();
     }
     rows.flush().unwrap();
-    let mut command = Command::new(env!("CARGO_BIN_EXE_banditd"));
+    let mut command = Command::new(binary);
     command
         .arg("bids")
         .arg(report.path())
         .args(["--target-cpa", "10", "--json"])
-        .stdout(File::create(&output).unwrap());
+        .stdout(File::create(&output).unwrap())
+        .stderr(std::process::Stdio::null());
     let mut memory = 0.0;
     let time = seconds(|| {
         let mut child = command.spawn().unwrap();
@@ -49,7 +52,7 @@ fn bids(keywords: usize) -> (NamedTempFile, f64, f64) {
 }
 
 pub fn scaling() {
-    let runs = [5_000, 50_000, 100_000, 1_000_000].map(bids);
+    let runs = [5_000, 50_000, 100_000, 1_000_000].map(|keywords| bids(&binary(), keywords));
     for pair in runs.chunks(2) {
         check("Time for ten times the keywords", pair[1].1 / pair[0].1, ..=12.0);
         check("Memory for ten times the keywords", pair[1].2 / pair[0].2, ..=12.0);
@@ -57,8 +60,40 @@ pub fn scaling() {
     check("MiB for a million", runs[3].2, ..=1024.0);
 }
 
+/// Reading takes one thread, so its time is CPU time.
+pub fn speed() {
+    let (report, path) = NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap().into_parts();
+    let mut rows = BufWriter::new(report);
+    writeln!(rows, "Tag;Keyword-Status;Keyword;Keyword-Option;Kampagne;Anzeigengruppe;Max. CPC;Impr.;Klicks;Conversions;Kosten").unwrap();
+    for n in 0..1_000_000 {
+        let (keyword, clicks) = (n % 100_000, n % 23);
+        let (campaign, group) = (keyword / 250, keyword / 12);
+        writeln!(rows, "2026-03-{:02};Aktiviert;größere zelte {keyword};Genau passend;Kampagne {campaign};Gruppe {group};0,45;1.200;{clicks};0,25;9,10", 1 + n / 100_000).unwrap();
+    }
+    drop(rows);
+    let read = || {
+        drop(
+            Account::read(&banditd::bids::read_table(&path, None).unwrap(), &Columns::default())
+                .unwrap(),
+        )
+    };
+    let size = path.metadata().unwrap().len() as f64 / 1e8;
+    check(
+        "Seconds for each 100 MB of a million rows",
+        median((0..3).map(|_| seconds(read))) / size,
+        ..=2.0,
+    );
+    if let Ok(baseline) = std::env::var("BANDITD_BASELINE") {
+        check(
+            "Time for 100,000 keywords over the baseline",
+            median((0..5).map(|_| bids(&binary(), 100_000).1 / bids(&baseline, 100_000).1)),
+            ..=0.5,
+        );
+    }
+}
+
 pub fn against_nuts() {
-    let (output, time, _) = bids(5_000);
+    let (output, time, _) = bids(&binary(), 5_000);
     let ours: serde_json::Value = serde_json::from_slice(&std::fs::read(&output).unwrap()).unwrap();
     let theirs = python("nuts.py", &[output.path().to_str().unwrap()]);
     let error = |i: usize| {

@@ -69,6 +69,7 @@ const PARTS: &[(&str, fn())] = &[
     ("sale", regret::live_sale),
     ("headlines", regret::headlines),
     ("bids", bids::scaling),
+    ("bid-speed", bids::speed),
     ("nuts", bids::against_nuts),
 ];
 

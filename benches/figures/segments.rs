@@ -42,7 +42,7 @@ fn filled(segments: usize) -> (Banditd, [f64; 3]) {
             experiment_id: "e".into(),
             import_id: pages[0].to_string(),
             rows,
-            validate_only: false,
+            ..Default::default()
         }
         .encode_to_vec()
     };

@@ -362,13 +362,26 @@ impl ExperimentService for Api {
         &self,
         request: Request<proto::ImportCountsRequest>,
     ) -> Reply<proto::ImportCountsResponse> {
-        let (caller, proto::ImportCountsRequest { experiment_id, import_id, rows, validate_only }) =
-            open(request)?;
+        let (
+            caller,
+            proto::ImportCountsRequest { experiment_id, import_id, rows, replace, validate_only },
+        ) = open(request)?;
         let rows = wire::each_of("rows", rows)?;
-        let duplicate =
-            admin::import(&self.engine, &caller, &experiment_id, import_id, rows, validate_only)
-                .await?;
-        Ok(Response::new(proto::ImportCountsResponse { duplicate }))
+        let imported = admin::import(
+            &self.engine,
+            &caller,
+            &experiment_id,
+            import_id,
+            rows,
+            replace,
+            validate_only,
+        )
+        .await?;
+        Ok(Response::new(proto::ImportCountsResponse {
+            duplicate: imported.is_repeat,
+            replaced_exposure_count: imported.replaced.exposures as i64,
+            replaced_conversion_count: imported.replaced.conversions as i64,
+        }))
     }
 
     async fn get_assignments(

@@ -164,7 +164,7 @@ impl Impression {
             stratum: self.stratum,
             slot: self.slot,
             attributes: self.attributes.clone(),
-            withdrawn,
+            withdrawn: crate::counts::Withdrawn { conversions: withdrawn, exposures: 0 },
         }
     }
 }

@@ -39,7 +39,7 @@ pub use credit::Credit;
 pub use event::{EventKind, EventLabels, VisitorEvent};
 pub use expiry::{Expiry, Owner};
 pub use expose::expose;
-pub use import::import;
+pub use import::{Import, Imported, import};
 pub use impression::{Decision, Exposure, ExposureState, Impression};
 pub use linking::{forget, link};
 pub use lookup::{FoundChoice, look_up};

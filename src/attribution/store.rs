@@ -34,6 +34,9 @@ pub trait AttributionStore {
     /// The digest of the rows that were imported under `import_id`.
     fn import(&mut self, experiment: Uid, import_id: &str) -> Result<Option<[u8; 32]>>;
     fn put_import(&mut self, experiment: Uid, import_id: &str, digest: [u8; 32]) -> Result<()>;
+    /// What has been imported for the time, the metric and the segment of `like`.
+    fn imported(&mut self, experiment: Uid, like: &Count) -> Result<Vec<Count>>;
+    fn put_imported(&mut self, experiment: Uid, like: &Count, counts: Vec<Count>) -> Result<()>;
 
     /// Adds to an experiment's counts, atomically with the writes to `shard`.
     fn count(&mut self, shard: Shard, experiment: Uid, count: Count);

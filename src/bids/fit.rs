@@ -4,10 +4,11 @@ use std::collections::{HashMap, HashSet};
 
 use rayon::prelude::*;
 
-use super::Keyword;
-use super::multilevel::{self, Binomial, Hierarchy, Mixture, OrderValue, Sales, Shrunk};
+use super::multilevel::{self, Binomial, Hierarchy, Mixture, OrderValue, Sales, Shrunk, Start};
 use super::view::AccountView;
+use super::{Currency, Keyword};
 use crate::base::{Error, Result, require};
+use crate::figures::percent;
 use crate::stats::{Beta, Cdf};
 use crate::table::folded;
 
@@ -67,15 +68,11 @@ impl Options {
         let cdf = Cdf::of(belief);
         let ((rate_low, rate_high), rate_at_confidence) =
             (cdf.interval(), cdf.quantile(1.0 - self.confidence));
-        let bid = self.target.and_then(|target| match target {
-            Target::Cpa(cost) => Some(rate_at_confidence * cost),
-            Target::Roas(ratio) => value.map(|value| {
-                // The doubt about the value widens the rate, far from 1 so that it has room to.
-                let (own, added, room) =
-                    (belief.relative_variance(), value.relative_variance, 1e-3);
-                let widened = Beta::with_moments(belief.mean() * room, own + added + own * added);
-                Cdf::of(widened).quantile(1.0 - self.confidence) / room * value.mean / ratio
-            }),
+        let value_at_confidence = value.map(|value| {
+            // The doubt about the value widens the rate, far from 1 so that it has room to.
+            let (own, added, room) = (belief.relative_variance(), value.relative_variance, 1e-3);
+            let widened = Beta::with_moments(belief.mean() * room, own + added + own * added);
+            Cdf::of(widened).quantile(1.0 - self.confidence) / room * value.mean
         });
         Estimate {
             rate: belief.mean(),
@@ -84,8 +81,35 @@ impl Options {
             rate_at_confidence,
             own_data_weight: own_weight,
             value_per_click: value.map(|value| belief.mean() * value.mean),
-            bid,
+            value_at_confidence,
+            estimated_bid: None,
+            bid: None,
+            rule: String::new(),
             note,
+        }
+    }
+
+    pub(super) fn formula(&self, currency: &Currency) -> String {
+        let (confidence, unit) = (
+            percent(self.confidence),
+            Some(&currency.0)
+                .filter(|code| !code.is_empty())
+                .map(|code| format!(" {code}"))
+                .unwrap_or_default(),
+        );
+        let by_rate = format!("the conversion rate that it exceeds with {confidence} confidence");
+        let by_value = format!("the value per click that it exceeds with {confidence} confidence");
+        match self.target {
+            Some(Target::Cpa(cost)) => format!(
+                "The target is a cost of {cost}{unit} for each conversion. A row's estimate is {cost} times {by_rate}."
+            ),
+            Some(Target::Roas(ratio)) => format!(
+                "The target is a return of {:.0}% on ad spend. A row's estimate is {by_value}, divided by {ratio}.",
+                ratio * 100.0
+            ),
+            None => format!(
+                "The rules set the targets. A row's estimate is its target cost times {by_rate}, or {by_value} divided by its target return."
+            ),
         }
     }
 }
@@ -107,8 +131,15 @@ pub struct Estimate {
     /// Its expected value for each click, under [`Target::Roas`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub value_per_click: Option<f64>,
-    /// The most to pay for a click.
+    /// The value per click that it exceeds with the probability [`Options::confidence`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value_at_confidence: Option<f64>,
+    /// What a click is worth at its target, before any rule.
+    pub estimated_bid: Option<f64>,
+    /// The most to pay for a click, in whole units of the currency. A removed keyword has none.
     pub bid: Option<f64>,
+    /// The limit that held the bid, if one did.
+    pub rule: String,
     /// Anything unusual about it.
     pub note: String,
 }
@@ -117,7 +148,11 @@ pub struct Estimate {
 type Priors = Box<dyn Fn(usize) -> Mixture + Sync>;
 
 /// Each keyword's estimate, and each group's belief about a keyword without clicks.
-pub fn fit(account: AccountView<'_>, options: &Options) -> Result<(Vec<Estimate>, Vec<Beta>)> {
+pub fn fit(
+    account: AccountView<'_>,
+    options: &Options,
+    needs_value: bool,
+) -> Result<(Vec<Estimate>, Vec<Beta>)> {
     validate(account, options)?;
     let (hierarchy, nodes) = hierarchy(account, options.pooling == Pooling::Levels);
     let item = |keyword: &Keyword| Binomial {
@@ -131,12 +166,13 @@ pub fn fit(account: AccountView<'_>, options: &Options) -> Result<(Vec<Estimate>
         Pooling::None(prior) => (same(prior.into()), HashSet::new()),
         Pooling::Exponential(rate) => (same(multilevel::exponential(&items, rate)), HashSet::new()),
         Pooling::Single | Pooling::Levels => {
-            let outliers = outliers(&hierarchy, &items);
-            let rates = multilevel::rates(&hierarchy, &without(&items, &outliers));
+            let mut start = Start::default();
+            let outliers = outliers(&hierarchy, &items, &mut start);
+            let rates = multilevel::rates(&hierarchy, &without(&items, &outliers), &mut start);
             (Box::new(move |node| rates.of(node)) as Priors, outliers)
         }
     };
-    let values = matches!(options.target, Some(Target::Roas(_))).then(|| {
+    let values = needs_value.then(|| {
         let sales =
             |k: &Keyword| Sales { group: nodes[k.group], orders: k.conversions, value: k.value };
         let values = multilevel::order_values(
@@ -196,6 +232,10 @@ fn validate(account: AccountView<'_>, options: &Options) -> Result<()> {
     }
     require(account.totals().0 > 0.0, "file", || {
         "has no clicks at all, so there is nothing to learn from; export a longer time".into()
+    })?;
+    let has_prior = matches!(options.pooling, Pooling::None(prior) if prior != Beta::FLAT);
+    require(account.totals().1 > 0.0 || has_prior, "file", || {
+        "has no conversions at all, which says nothing of their rate; export a longer time".into()
     })
 }
 
@@ -223,14 +263,14 @@ fn without(items: &[Binomial], left_out: &HashSet<usize>) -> Vec<Binomial> {
 
 /// The few huge keywords, a brand's as a rule, that convert far better than the rest of their groups.
 /// They are of another kind, and would teach the model that any keyword might be one of them.
-fn outliers(hierarchy: &Hierarchy, items: &[Binomial]) -> HashSet<usize> {
+fn outliers(hierarchy: &Hierarchy, items: &[Binomial], start: &mut Start) -> HashSet<usize> {
     let mut clicked: Vec<usize> = (0..items.len()).filter(|&i| items[i].trials > 0.0).collect();
     clicked.sort_by(|&a, &b| items[b].trials.total_cmp(&items[a].trials));
     let least = HUGE_CLICKS.max(HUGE_MULTIPLE * items[clicked[clicked.len() / 2]].trials);
     let largest = clicked.iter().copied().take(20.max(clicked.len() / 50));
     let mut huge: HashSet<usize> = largest.filter(|&i| items[i].trials >= least).collect();
     if !huge.is_empty() {
-        let rates = multilevel::rates(hierarchy, &without(items, &huge));
+        let rates = multilevel::rates(hierarchy, &without(items, &huge), start);
         huge.retain(|&i| {
             let own = Cdf::of(Beta::FLAT.update(items[i].successes, items[i].trials));
             let group = Cdf::of(rates.of(items[i].group).shrink(0.0, 0.0).belief);

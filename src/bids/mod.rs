@@ -14,21 +14,29 @@
 //! // Three clicks without a conversion say little, so the keyword stays near its group.
 //! let folding = &fit.keywords[2];
 //! assert!(folding.rate > 0.03 && folding.own_data_weight < 0.1);
-//! assert_eq!(folding.bid, Some(folding.rate_at_confidence * 10.0));
+//! assert_eq!(folding.estimated_bid, Some(folding.rate_at_confidence * 10.0));
 //! # Ok::<(), banditd::Error>(())
 //! ```
 
 mod account;
 mod columns;
 mod fit;
+mod headings;
 mod keyword;
+mod listing;
 mod multilevel;
 mod output;
 mod page;
+mod platform;
+mod pricing;
+mod rules;
+mod upload;
 mod view;
 
-pub use crate::table::Decimal;
+pub use crate::table::{Decimal, Reading, read_table};
 pub use account::{Account, Fit};
 pub use columns::Columns;
 pub use fit::{Estimate, Options, Pooling, Target};
-pub use keyword::Keyword;
+pub use keyword::{Keyword, Status};
+pub use platform::{Currency, Platform};
+pub use rules::{Budget, Rule, Rules};

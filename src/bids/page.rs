@@ -2,33 +2,48 @@
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
+use super::Estimate;
+use super::listing::{Kind, Listing};
 use super::view::AccountView;
-use super::{Estimate, output};
 use crate::chart::{Chart, Scale, Series};
-use crate::figures::{amount, between, count, percent};
+use crate::figures::{amount, between, count, counted, percent};
 use crate::stats::{Beta, Cdf};
 
 /// Clicks, the observed rate and the pooled rate.
 type Dot = (f64, f64, f64);
 
-const MOST_ROWS: usize = 1_000;
 const MOST_DOTS: usize = 5_000;
 const MOST_GROUPS: usize = 500;
 
 const STYLE: &str = "
 :root { color-scheme: light dark; font: 15px/1.45 system-ui, sans-serif }
-body { max-width: 72rem; margin: 2rem auto; padding: 0 1rem }
+body { max-width: 90rem; margin: 2rem auto; padding: 0 1rem }
 .charts { display: grid; gap: 2rem; grid-template-columns: repeat(auto-fit, minmax(min(22rem, 100%), 1fr)) }
 .wide { overflow-x: auto }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .25rem .6rem; border-bottom: 1px solid #8884; text-align: right; white-space: nowrap }
 .text { text-align: left }
+.rows { max-height: 75vh }
+.rows th { position: sticky; top: 0; background: Canvas }
+.rows td.text { white-space: normal; overflow-wrap: anywhere; min-width: min(11rem, 36vw); max-width: 18rem }
+th button { all: unset; cursor: pointer; outline: revert }
+[aria-sort=ascending]::after { content: ' ▲' }
+[aria-sort=descending]::after { content: ' ▼' }
+input, p button { font: inherit }
 td svg { display: block }
 ";
 
-pub fn html(account: AccountView<'_>, estimates: &[Estimate], groups: &[Beta]) -> String {
-    let ((clicks, conversions), (rows, texts)) =
-        (account.totals(), output::table(account, estimates, MOST_ROWS));
+pub fn html(
+    account: AccountView<'_>,
+    estimates: &[Estimate],
+    groups: &[Beta],
+    notes: &[String],
+) -> String {
+    let ((clicks, conversions), listing) =
+        (account.totals(), Listing::of(account, estimates, usize::MAX));
+    // No text can end the script that holds it.
+    let data = serde_json::to_string(&listing).unwrap_or_default().replace('<', "\\u003c");
+    let has_changes = listing.columns.iter().any(|column| column.kind == Kind::Change);
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -38,22 +53,35 @@ pub fn html(account: AccountView<'_>, estimates: &[Estimate], groups: &[Beta]) -
                 title { "Pooled rates and bids" }
                 style { (PreEscaped(STYLE)) }
             }
-            body {
+            body { main {
                 h1 { "Pooled rates and bids" }
                 p {
-                    (count(account.keywords.len() as u64)) " rows with " (amount(clicks)) " clicks and "
-                    (amount(conversions)) " conversions. The fewer clicks a row has, the more its rate is drawn to its group's."
+                    (counted(account.keywords.len() as u64, "row")) " with " (amount(clicks)) " clicks and " (amount(conversions))
+                    " conversions. The fewer clicks a row has, the more its rate is drawn to its group's."
                 }
+                @if !notes.is_empty() { ul { @for note in notes { li { (note) } } } }
+                h2 { "Rows" }
+                p { @if has_changes { "The largest changes come first." } @else { "The most clicks come first." } " Click a heading to sort by it." }
+                p {
+                    label { "Search " input #search type="search"; } " "
+                    button #previous { "Previous" } " " button #next { "Next" } " " span #place role="status" {}
+                    noscript { "This table needs JavaScript." }
+                }
+                .wide.rows tabindex="0" role="region" aria-label="Rows" { table {
+                    thead { tr #headers { @for column in &listing.columns { th .text[column.kind == Kind::Text] { button { (column.name) } } } } }
+                    tbody #rows {}
+                } }
+                h2 { "Pooling" }
                 .charts { (plots(account, estimates)) }
                 h2 { "Groups" }
-                p { "What to expect of a new row in each group." (cut(account.groups.len(), MOST_GROUPS)) }
-                .wide { (group_table(account, groups)) }
-                h2 { "Rows" }
-                p { "By clicks." (cut(account.keywords.len(), MOST_ROWS)) }
-                .wide { table {
-                    tr { @for (i, name) in rows[0].iter().enumerate() { th .text[i < texts] { (name) } } }
-                    @for row in &rows[1..] { tr { @for (i, cell) in row.iter().enumerate() { td .text[i < texts] { (cell) } } } }
-                } }
+                p {
+                    "What to expect of a new row in each group."
+                    @if groups.len() > MOST_GROUPS { " These are the " (MOST_GROUPS) " with the most clicks." }
+                }
+                .wide tabindex="0" role="region" aria-label="Groups" { (group_table(account, groups)) }
+            }
+            script #data type="application/json" { (PreEscaped(data)) }
+            script type="module" { (PreEscaped(include_str!("page.js"))) }
             }
         }
     };
@@ -124,13 +152,5 @@ fn group_table(account: AccountView<'_>, groups: &[Beta]) -> Markup {
                 }
             }
         }
-    }
-}
-
-fn cut(all: usize, shown: usize) -> String {
-    if all > shown {
-        format!(" These are the {shown} with the most clicks; the CSV has every row.")
-    } else {
-        String::new()
     }
 }

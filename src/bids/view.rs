@@ -1,6 +1,6 @@
 //! An account as the fit and the writers see it.
 
-use super::Keyword;
+use super::{Currency, Keyword, Platform};
 
 /// The fields of an [`Account`](super::Account), borrowed.
 #[derive(Clone, Copy)]
@@ -10,6 +10,8 @@ pub struct AccountView<'a> {
     pub groups: &'a [Vec<String>],
     pub id_names: &'a [(&'static str, &'static str)],
     pub keywords: &'a [Keyword],
+    pub platform: Platform,
+    pub currency: &'a Currency,
 }
 
 impl AccountView<'_> {

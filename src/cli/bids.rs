@@ -5,10 +5,12 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::output::{Output, in_file, progress, read_file, table, write_file};
+use super::output::{Output, in_file, progress, read_file, read_sheet, table, write_file};
 use super::report::{prior, share};
-use crate::bids::{Account, Columns, Options, Pooling, Target};
-use crate::figures::{amount, count};
+use crate::bids::{
+    Account, Budget, Columns, Currency, Options, Platform, Pooling, Rule, Rules, Target,
+};
+use crate::figures::{amount, counted};
 use crate::stats::Beta;
 
 const ROWS_SHOWN: usize = 25;
@@ -25,7 +27,7 @@ enum Depth {
 
 #[derive(clap::Args)]
 pub struct Bids {
-    /// A keyword report from Google Ads or Microsoft Ads, or any table of counts
+    /// A keyword report from Google Ads, Microsoft Advertising or Amazon Ads, or any table of counts
     file: PathBuf,
     /// Bids for this cost of one conversion
     #[arg(long, value_name = "X", conflicts_with = "target_roas")]
@@ -36,7 +38,34 @@ pub struct Bids {
     /// How sure to be that a keyword does at least as well as its bid assumes
     #[arg(long, value_name = "P", default_value = "0.5", value_parser = share)]
     confidence: f64,
-    /// Writes every row to a .csv file, or a page with plots to a .html file
+    /// No bid is below this
+    #[arg(long, value_name = "X")]
+    min_bid: Option<f64>,
+    /// No bid is above this
+    #[arg(long, value_name = "X")]
+    max_bid: Option<f64>,
+    /// The largest change from a current bid: 0.3 or 30%, or inf for any [default: 50%]
+    #[arg(long, value_name = "X", value_parser = share)]
+    max_change: Option<f64>,
+    /// Targets and limits for some campaigns or keywords
+    #[arg(long, value_name = "FILE.toml")]
+    rules: Option<PathBuf>,
+    /// Lowers bids where a click is worth least, until a day should cost no more than this
+    #[arg(long, value_name = "X", requires = "days")]
+    daily_budget: Option<f64>,
+    /// How many days the report covers
+    #[arg(long, value_name = "N", requires = "daily_budget")]
+    days: Option<f64>,
+    /// Whose import the upload is for [default: the report's platform]
+    #[arg(long)]
+    format: Option<Platform>,
+    /// The currency, such as JPY, whose units bids are rounded to [default: the report's, or cents]
+    #[arg(long, value_name = "CODE", value_parser = currency)]
+    currency: Option<Currency>,
+    /// The sheet to read, if a workbook has several
+    #[arg(long, value_name = "NAME")]
+    sheet: Option<String>,
+    /// Writes an upload to a .csv or .xlsx file, or a page with every row to a .html file
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
     /// How much rows learn from each other [default: levels]
@@ -58,7 +87,34 @@ fn hyperprior(text: &str) -> Result<f64> {
         .context("expected exponential:RATE, such as exponential:0.1")
 }
 
+fn currency(text: &str) -> Result<Currency> {
+    ensure!(
+        text.len() == 3 && text.bytes().all(|byte| byte.is_ascii_alphabetic()),
+        "expected three letters, such as JPY"
+    );
+    Ok(Currency(text.to_uppercase()))
+}
+
 impl Bids {
+    fn rules(&self) -> Result<Rules> {
+        let rules = self
+            .rules
+            .as_ref()
+            .map(|path| read_file(path, Rules::parse))
+            .transpose()?
+            .unwrap_or_default();
+        let defaults = Rule {
+            min_bid: self.min_bid,
+            max_bid: self.max_bid,
+            max_change: self.max_change,
+            ..Rule::default()
+        };
+        Ok(Rules {
+            defaults,
+            budget: self.daily_budget.zip(self.days).map(|(daily, days)| Budget { daily, days }),
+            ..rules
+        })
+    }
     fn options(&self) -> Result<Options> {
         let pooling = match (self.pooling, self.prior, self.hyperprior) {
             (None | Some(Depth::None), Some(prior), _) => Pooling::None(prior),
@@ -76,14 +132,14 @@ impl Bids {
     }
 
     pub fn run(self, out: Output) -> Result<()> {
-        let options = self.options()?;
+        let (options, rules) = (self.options()?, self.rules()?);
         let kind = self
             .out
             .as_ref()
             .map(|path| path.extension().unwrap_or_default().to_string_lossy().to_lowercase());
         ensure!(
-            matches!(kind.as_deref(), None | Some("csv" | "html" | "htm")),
-            "--out must end in .csv or .html"
+            matches!(kind.as_deref(), None | Some("csv" | "xlsx" | "html" | "htm")),
+            "--out must end in .csv, .xlsx or .html"
         );
         let is_input = |path: &PathBuf| {
             path.canonicalize()
@@ -94,39 +150,57 @@ impl Bids {
             "--out would overwrite the report; choose another name"
         );
         let (columns, bar) = (
-            Columns { needs_value: self.target_roas.is_some(), ..self.columns },
+            Columns {
+                needs_value: self.target_roas.is_some() || rules.needs_value(),
+                needs_cost: rules.budget.is_some(),
+                ..self.columns
+            },
             progress("Fitting", None),
         );
-        let account = read_file(&self.file, |text| Account::read(text, &columns))?;
-        let fit = account.fit(&options).map_err(|error| in_file(&self.file, error))?;
+        let mut account =
+            read_sheet(&self.file, self.sheet.as_deref(), |text| Account::read(text, &columns))?;
+        (account.platform, account.currency) =
+            (self.format.unwrap_or(account.platform), self.currency.unwrap_or(account.currency));
+        let fit = account.price(&options, &rules).map_err(|error| in_file(&self.file, error))?;
         drop(bar);
         match &self.out {
             Some(path) if kind.as_deref() == Some("csv") => {
                 write_file(path, |to| fit.write_csv(&account, to))?
+            }
+            Some(path) if kind.as_deref() == Some("xlsx") => {
+                write_file(path, |to| fit.write_xlsx(&account, to))?
             }
             Some(path) => write_file(path, |to| to.write_all(fit.html(&account).as_bytes()))?,
             None => {}
         }
         if out.json {
             let mut to = BufWriter::new(std::io::stdout().lock());
-            return Ok(fit.write_json(&account, &mut to).and_then(|()| to.flush())?);
+            fit.write_json(&account, &mut to).and_then(|()| to.flush())?;
+        } else {
+            let (header, rows) = fit.table(&account, ROWS_SHOWN);
+            out.say(table(&header, 1, rows) + "\n")?;
         }
-        let ((mut rows, texts), (clicks, conversions)) =
-            (fit.table(&account, ROWS_SHOWN), account.totals());
-        out.say(table(&rows.remove(0), texts, rows))?;
-        let all = account.keywords.len();
-        out.say(format_args!(
-            "\n{} rows, {} clicks, {} conversions.",
-            count(all as u64),
+        let (all, (clicks, conversions)) = (account.keywords.len(), account.totals());
+        let totals = format!(
+            "{} They make {}, with {} clicks and {} conversions.",
+            account.reading,
+            counted(all as u64, "estimate"),
             amount(clicks),
             amount(conversions)
-        ))?;
+        );
         let hints = [
             self.out.as_ref().map(|path| format!("Wrote {}.", path.display())),
-            (all > ROWS_SHOWN && self.out.is_none())
-                .then(|| "These have the most clicks; --out FILE.csv writes all.".into()),
-            options.target.is_none().then(|| "For bids, add --target-cpa or --target-roas.".into()),
+            (all > ROWS_SHOWN && self.out.is_none() && !out.json)
+                .then(|| "--out FILE.html shows all rows, and --out FILE.csv uploads them.".into()),
+            fit.keywords
+                .iter()
+                .all(|estimate| estimate.estimated_bid.is_none())
+                .then(|| "For bids, add --target-cpa or --target-roas.".into()),
         ];
-        hints.into_iter().flatten().try_for_each(|hint| out.say(hint))
+        [totals]
+            .into_iter()
+            .chain(fit.notes)
+            .chain(hints.into_iter().flatten())
+            .try_for_each(|note| out.note(note))
     }
 }

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde_json::json;
 
-use super::output::{Output, in_file, progress, read_file, table};
+use super::output::{Output, TableFormat, in_file, progress, read_sheet, table};
 use crate::base::Timestamp;
 use crate::evaluate::log_file::{self, Options};
 use crate::evaluate::{Estimate, Evaluation, Policy, ShareTable};
 use crate::figures::{amount, between, count};
-use crate::table::{Decimal, read_log};
+use crate::table::read_log;
 
 #[derive(clap::Args)]
 pub struct Evaluate {
@@ -29,18 +29,18 @@ pub struct Evaluate {
     /// Leaves out the choices from this time on
     #[arg(long, value_name = "TIME")]
     until: Option<Timestamp>,
-    /// The files' decimal mark, where their numbers leave that open
-    #[arg(long)]
-    decimal: Option<Decimal>,
+    #[command(flatten)]
+    format: TableFormat,
 }
 
 impl Evaluate {
     pub fn run(self, out: Output) -> Result<()> {
-        let Self { file, policy, metric, since, until, decimal } = self;
+        let Self { file, policy, metric, since, until, format: TableFormat { decimal, sheet } } =
+            self;
         let read = |path: &PathBuf| {
             Ok((
                 path.display().to_string(),
-                read_file(path, |text| ShareTable::parse(text, decimal))?,
+                read_sheet(path, None, |text| ShareTable::parse(text, decimal))?,
             ))
         };
         let tables: Vec<(String, ShareTable)> = policy.iter().map(read).collect::<Result<_>>()?;
@@ -57,6 +57,7 @@ impl Evaluate {
         );
         let read = read_log(
             &file,
+            sheet.as_deref(),
             |source| Box::new(bar.wrap_read(source)),
             |head, whole| log_file::read(head, whole, &options),
         );

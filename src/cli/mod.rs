@@ -97,8 +97,8 @@ enum CliCommand {
     Backup(backup::Transfer),
     /// Loads a backup into a running server that has no experiments
     Restore(backup::Transfer),
-    /// Gives a verdict from counts, with no server
-    Compare(report::Compare),
+    /// Gives a verdict from counts or from a file, with no server
+    Compare(counts::Compare),
     /// Says how long an A/B test will take, with no server
     Plan(plan::PlanArgs),
     /// Estimates what other policies would have earned on a log, with no server

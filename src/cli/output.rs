@@ -12,6 +12,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::api::json;
+use crate::table::Decimal;
 
 #[derive(Clone, Copy)]
 pub struct Output {
@@ -21,6 +22,11 @@ pub struct Output {
 impl Output {
     pub fn say(self, text: impl Display) -> Result<()> {
         Ok(writeln!(std::io::stdout(), "{text}")?)
+    }
+
+    /// What people should know, but is no part of the JSON.
+    pub fn note(self, text: impl Display) -> Result<()> {
+        if self.json { Ok(writeln!(std::io::stderr(), "{text}")?) } else { self.say(text) }
     }
 
     /// Prints `value` as JSON, or else `text`.
@@ -102,6 +108,37 @@ pub fn write_file(
 /// Reads a text file with `read`, and puts the file's name before any error.
 pub fn read_file<T>(path: &Path, read: impl FnOnce(&str) -> crate::base::Result<T>) -> Result<T> {
     crate::table::read_text(path).and_then(|text| read(&text)).map_err(|error| in_file(path, error))
+}
+
+#[derive(clap::Args)]
+pub struct TableFormat {
+    /// The file's decimal mark, where its numbers leave that open
+    #[arg(long)]
+    pub decimal: Option<Decimal>,
+    /// The sheet to read, if a workbook has several
+    #[arg(long, value_name = "NAME")]
+    pub sheet: Option<String>,
+}
+
+impl TableFormat {
+    pub fn read<T>(
+        &self,
+        path: &Path,
+        read: impl FnOnce(&str) -> crate::base::Result<T>,
+    ) -> Result<T> {
+        read_sheet(path, self.sheet.as_deref(), read)
+    }
+}
+
+/// As [`read_file`], for text or a workbook.
+pub fn read_sheet<T>(
+    path: &Path,
+    sheet: Option<&str>,
+    read: impl FnOnce(&str) -> crate::base::Result<T>,
+) -> Result<T> {
+    crate::table::read_table(path, sheet)
+        .and_then(|text| read(&text))
+        .map_err(|error| in_file(path, error))
 }
 
 pub fn in_file(path: &Path, error: crate::base::Error) -> anyhow::Error {

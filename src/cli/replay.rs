@@ -9,16 +9,15 @@ use indicatif::ProgressBar;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
-use super::output::{Output, progress, read_file};
+use super::output::{Output, TableFormat, progress};
 use super::remote::{self, AuthorizedChannel, Decisions, Remote};
 use super::simulate::describe;
 use crate::base::{self, Error, Role, require};
 use crate::proto::{self, choose_result, reward_result};
 use crate::simulate::{PastTest, Score, replay};
-use crate::table::names::{CONVERSIONS, EXPOSURES, VARIANT};
-use crate::table::{Decimal, Numbers, Table};
+use crate::table::names::{CONVERSIONS, EXPERIMENT, EXPOSURES, VARIANT};
+use crate::table::{Decimal, Table, folded, survey};
 
-const EXPERIMENT: &[&str] = &["experiment", "experiment_id", "test"];
 const MOST_VISITORS: u64 = 1_000_000_000;
 /// The visitors that a test gets between two refreshes of the server's beliefs.
 const ROUND: u64 = 200;
@@ -27,7 +26,7 @@ const TESTS_AT_ONCE: usize = 16;
 #[derive(clap::Args)]
 #[command(mut_arg("server", |arg| arg.env(None).help("Plays banditd's part through this server, and leaves the experiments there")))]
 pub struct Replay {
-    /// A CSV with columns experiment, variant, exposures and conversions
+    /// A table with columns experiment, variant, exposures and conversions
     file: PathBuf,
     /// Takes only the first N tests
     #[arg(long, value_name = "N")]
@@ -41,9 +40,8 @@ pub struct Replay {
     /// Goes before each experiment's id on the server
     #[arg(long, value_name = "TEXT", requires = "server")]
     prefix: Option<String>,
-    /// The file's decimal mark, where its numbers leave that open
-    #[arg(long)]
-    decimal: Option<Decimal>,
+    #[command(flatten)]
+    format: TableFormat,
     #[command(flatten)]
     remote: Remote,
 }
@@ -55,17 +53,16 @@ fn read(text: &str, decimal: Option<Decimal>) -> base::Result<Vec<PastTest>> {
     let columns: Vec<usize> =
         required.iter().map(|names| table.require(names)).collect::<Result<_, _>>()?;
     let table = table.with_columns(columns[..2].into(), columns[2..].into());
-    let numbers = Numbers::learn(&table, &columns[2..], decimal)?;
+    let (table, numbers) = survey(table, &columns[2..], decimal)?;
     let (mut tests, mut places) = (Vec::<(PastTest, Vec<(u64, u64)>)>::new(), HashMap::new());
-    for row in table.rows() {
-        let row = row?;
+    table.each(|row| {
         if let Some(&blank) = columns[..2].iter().find(|&&column| row.text(column).is_empty()) {
             return Err(row.refuse(blank, "is empty"));
         }
         let (id, variant) = (row.text(columns[0]).to_owned(), row.text(columns[1]).to_owned());
         let (exposures, conversions) =
-            (numbers.read_whole(&row, columns[2])?, numbers.read_whole(&row, columns[3])?);
-        let place = *places.entry((id.clone(), None)).or_insert(tests.len());
+            (numbers.read_whole(row, columns[2])?, numbers.read_whole(row, columns[3])?);
+        let place = *places.entry((folded(&id), None)).or_insert(tests.len());
         tests.extend(
             (place == tests.len()).then(|| {
                 (PastTest { id: id.clone(), visitors: 0, variants: Vec::new() }, Vec::new())
@@ -81,13 +78,14 @@ fn read(text: &str, decimal: Option<Decimal>) -> base::Result<Vec<PastTest>> {
         } else if test.visitors > MOST_VISITORS {
             return Err(row.refuse(columns[2], "takes its test past the limit of 1e9 visitors"));
         } else if exposures > 0 {
-            let k = *places.entry((id, Some(variant.clone()))).or_insert(counts.len());
+            let k = *places.entry((folded(&id), Some(folded(&variant)))).or_insert(counts.len());
             counts.resize(counts.len().max(k + 1), (0, 0));
             counts[k] = (counts[k].0 + conversions, counts[k].1 + exposures);
             test.variants.resize(counts.len(), (variant, 0.0));
             test.variants[k].1 = counts[k].0 as f64 / counts[k].1 as f64;
         }
-    }
+        Ok(())
+    })?;
     let tests: Vec<PastTest> =
         tests.into_iter().map(|test| test.0).filter(|test| test.visitors > 0).collect();
     require(!tests.is_empty(), "file", || "has no test with any exposures".into()).map(|()| tests)
@@ -95,7 +93,7 @@ fn read(text: &str, decimal: Option<Decimal>) -> base::Result<Vec<PastTest>> {
 
 impl Replay {
     pub async fn run(self, out: Output) -> Result<()> {
-        let mut tests = read_file(&self.file, |text| read(text, self.decimal))?;
+        let mut tests = self.format.read(&self.file, |text| read(text, self.format.decimal))?;
         tests.truncate(self.limit.map_or(usize::MAX, Into::into));
         let live = match self.remote.server {
             Some(_) => Some(self.play_live(&tests).await?),

@@ -1,18 +1,17 @@
-//! `report`, `segments` and `compare`.
+//! `report` and `segments`.
 
-use anyhow::{Context, Result, ensure};
-use serde_json::json;
+use anyhow::{Context, Result};
 
-use super::output::{Output, assignment, table, to_json};
+use super::output::{Output, assignment, table};
 use super::remote::Remote;
 use crate::base::Role;
-use crate::experiment::{Settings, check_prior};
+use crate::experiment::check_prior;
 use crate::figures::{amount, between, chance, count, lift, percent, time_left};
 use crate::proto;
-use crate::report::{Counts, compare_with};
-use crate::stats::{Beta, Cdf};
 
-fn pair(text: &str) -> Result<(f64, f64)> {
+use crate::stats::Beta;
+
+pub fn pair(text: &str) -> Result<(f64, f64)> {
     let (first, second) =
         text.split_once(',').context("expected two numbers with a comma between them")?;
     Ok((share(first)?, share(second)?))
@@ -27,24 +26,6 @@ pub fn share(text: &str) -> Result<f64> {
 
 pub fn prior(text: &str) -> Result<Beta> {
     pair(text).and_then(|(alpha, beta)| Ok(check_prior(alpha, beta)?))
-}
-
-fn range(text: &str) -> Result<(f64, f64)> {
-    let (low, high) = pair(text)?;
-    ensure!(
-        0.0 <= low && low < high && high <= 1.0,
-        "expected two rates from 0 to 1, the lower first"
-    );
-    Ok((low, high))
-}
-
-fn tally(text: &str) -> Result<(String, u64, u64)> {
-    let parse = || {
-        let (id, counts) = text.split_once('=')?;
-        let (conversions, exposures) = counts.split_once('/')?;
-        Some((id.into(), conversions.trim().parse().ok()?, exposures.trim().parse().ok()?))
-    };
-    parse().context("expected NAME=CONVERSIONS/EXPOSURES in whole numbers, such as A=112/581")
 }
 
 fn describe_metric(metric: &proto::MetricReport) -> String {
@@ -96,7 +77,7 @@ fn name(variant: &proto::VariantReport) -> String {
 }
 
 /// The table of variants, with the `extra` column if it has cells, and the verdict.
-fn describe(report: &proto::Report, extra: (&str, &[String])) -> String {
+pub fn describe(report: &proto::Report, extra: (&str, &[String])) -> String {
     let has_value = report.variants.iter().any(|variant| variant.value_per_exposure.is_some());
     let has_pending = report.variants.iter().any(|variant| variant.pending_count > 0);
     let control = report.variants.iter().position(|variant| !variant.retired);
@@ -279,61 +260,5 @@ impl SegmentsArgs {
                 false => table(&header, 2, page.segments.iter().map(row)),
             },
         )
-    }
-}
-
-#[derive(clap::Args)]
-pub struct Compare {
-    /// Each variant's conversions and exposures, such as A=112/581. The first is the control
-    #[arg(required = true, value_name = "NAME=C/N", value_parser = tally)]
-    variants: Vec<(String, u64, u64)>,
-    /// The Beta prior of every rate; 1,1 is the textbook's [default: the server's, which expects small lifts]
-    #[arg(long, value_name = "A,B", value_parser = prior)]
-    prior: Option<Beta>,
-    /// The loss that nobody minds, as a share of the leader's rate
-    #[arg(long, value_name = "X", default_value = "0.005", value_parser = share)]
-    threshold: f64,
-    /// How likely a challenger must be to beat the control; with 0, expected loss alone decides
-    #[arg(long, value_name = "X", default_value = "0.95", value_parser = share)]
-    min_win_probability: f64,
-    /// Adds the probability that each rate lies in this range
-    #[arg(long, value_name = "LO,HI", value_parser = range)]
-    between: Option<(f64, f64)>,
-}
-
-impl Compare {
-    pub fn run(self, out: Output) -> Result<()> {
-        let counts: Vec<Counts<'_>> = self
-            .variants
-            .iter()
-            .map(|&(ref id, conversions, exposures)| Counts { id, conversions, exposures })
-            .collect();
-        let settings = Settings {
-            threshold_of_caring: self.threshold,
-            min_win_probability: self.min_win_probability,
-            ..Settings::default()
-        };
-        let comparison = compare_with(&counts, self.prior, settings)?;
-        let inside = |posterior| {
-            self.between
-                .map(|(low, high)| Cdf::of(posterior).below(high) - Cdf::of(posterior).below(low))
-        };
-        let inside: Vec<f64> =
-            comparison.variants.iter().filter_map(|variant| inside(variant.marginal)).collect();
-        let report = proto::Report {
-            variants: comparison.variants.into_iter().map(Into::into).collect(),
-            verdict: Some(comparison.verdict.into()),
-            ..Default::default()
-        };
-        let mut whole = to_json(&report)?;
-        for (i, probability) in inside.iter().enumerate() {
-            whole["variants"][i]["betweenProbability"] = json!(probability);
-        }
-        let range = self
-            .between
-            .map(|(low, high)| format!("In {}", between(percent, low, high)))
-            .unwrap_or_default();
-        let text = describe(&report, (&range, &inside.into_iter().map(chance).collect::<Vec<_>>()));
-        out.show(&json!({ "variants": whole["variants"], "verdict": whole["verdict"] }), text)
     }
 }

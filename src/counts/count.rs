@@ -1,6 +1,6 @@
 //! One addition to an experiment's counts.
 
-use super::Tally;
+use super::{Tally, Withdrawn};
 use crate::base::{Attributes, MetricNo, MetricSet, Segment, Span, Timestamp, VariantNo};
 use crate::experiment::{CandidateSet, Group, Stratum};
 
@@ -26,8 +26,8 @@ pub struct Count {
     /// From 1 in a ranking, and otherwise 0.
     pub slot: u8,
     pub attributes: Attributes,
-    /// Visitors who are converters no more, since all their orders have been refunded. A refund's values are negative.
-    pub withdrawn: u64,
+    /// Where this is set, the values in `tally` may be negative.
+    pub withdrawn: Withdrawn,
 }
 
 /// A range of delays from exposure to conversion. Bucket 0 is "at once". Bucket 1 starts at one

@@ -16,14 +16,41 @@ pub struct ImportRow {
     pub tally: Tally,
 }
 
+/// Rows that have the same are about the same visitors.
+pub type RowIdentity = (String, String, Segment, Option<Timestamp>, CandidateSet, u8);
+
 impl ImportRow {
+    /// Of the goal, without a time or a segment.
+    pub fn of(variant_id: &str, tally: Tally) -> Self {
+        let (metric_id, segment, time, slot) = Default::default();
+        Self {
+            variant_id: variant_id.into(),
+            metric_id,
+            segment,
+            time,
+            candidates: CandidateSet::ALL,
+            slot,
+            tally,
+        }
+    }
+
+    pub fn identity(&self) -> RowIdentity {
+        (
+            self.variant_id.clone(),
+            self.metric_id.clone(),
+            self.segment.clone(),
+            self.time,
+            self.candidates,
+            self.slot,
+        )
+    }
     /// The counts that `rows` add, oldest first, or the first row's error.
     pub fn counts(rows: &[Self], experiment: &Experiment, now: Timestamp) -> Result<Vec<Count>> {
         let mut counts = Vec::with_capacity(rows.len());
         for (i, row) in rows.iter().enumerate() {
             let count =
                 row.count(experiment, now).map_err(|e| e.within(format_args!("rows[{i}]")))?;
-            counts.extend((count.tally.exposures > 0).then_some(count));
+            counts.push(count);
         }
         counts.sort_by_key(|count| count.period);
         Ok(counts)

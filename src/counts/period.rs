@@ -1,6 +1,6 @@
 //! Visitors who arrived together and had the same candidates, and so can be compared.
 
-use super::{Count, DelayBucket, Tally};
+use super::{Count, DelayBucket, Tally, Withdrawn};
 use crate::base::{Span, Timestamp, VariantNo};
 use crate::experiment::CandidateSet;
 
@@ -94,7 +94,7 @@ impl Period {
         })
     }
 
-    pub fn add_tally(&mut self, variant: VariantNo, slot: u8, tally: Tally, withdrawn: u64) {
+    pub fn add_tally(&mut self, variant: VariantNo, slot: u8, tally: Tally, withdrawn: Withdrawn) {
         add_to(&mut self.tallies, variant, tally).withdraw(withdrawn);
         if slot > 0 {
             add_to(&mut self.slots, (variant, slot), tally).withdraw(withdrawn);

@@ -129,7 +129,8 @@ impl Profiles {
         profile[BRANCH] =
             count.segment.branch().map_or(0, |branch| self.dictionary.enter(BRANCH, branch));
         profile[SLOT] = count.slot;
-        *self.exposures.entry(period).or_default() += count.tally.exposures;
+        let exposures = self.exposures.entry(period).or_default();
+        *exposures = (*exposures + count.tally.exposures).saturating_sub(count.withdrawn.exposures);
         let (cells, key) = (self.periods.entry(period).or_default(), (profile, count.variant));
         let cell = if count.tally.exposures > 0 {
             Some(cells.entry(key).or_default())

@@ -53,7 +53,9 @@ impl SegmentNode {
         let Tally { exposures, conversions, .. } = total;
         let cells = Vec::with_capacity(own.len());
         let mut node = Self { path, parent, exposures, conversions, cells, ..Self::default() };
-        own.for_each(|(variant, period, tally)| node.add(variant, period, tally, 0));
+        own.for_each(|(variant, period, tally)| {
+            node.add(variant, period, tally, Default::default())
+        });
         node
     }
     /// Its own counts, by variant and period number.
@@ -65,7 +67,7 @@ impl SegmentNode {
         })
     }
 
-    fn add(&mut self, variant: VariantNo, period: u32, tally: Tally, withdrawn: u64) {
+    fn add(&mut self, variant: VariantNo, period: u32, tally: Tally, withdrawn: super::Withdrawn) {
         let found = self.cells.binary_search_by_key(&(variant, period), |c| (c.variant, c.period));
         let index = found.unwrap_or_else(|index| {
             if self.cells.len() == self.cells.capacity() {
@@ -198,11 +200,12 @@ impl SegmentTree {
         node.add(variant, period, tally, withdrawn);
         self.cells += node.cells.len() - before;
         self.pairs += usize::from(!known);
-        let unreported = if tally == Tally::of(0, tally.exposures) && withdrawn == 0 {
-            tally.exposures
-        } else {
-            EXPOSURES_PER_CHANGE.into()
-        };
+        let unreported =
+            if tally == Tally::of(0, tally.exposures) && withdrawn == Default::default() {
+                tally.exposures
+            } else {
+                EXPOSURES_PER_CHANGE.into()
+            };
         if node.unreported < EXPOSURES_PER_CHANGE {
             node.unreported += unreported.min(EXPOSURES_PER_CHANGE.into()) as u8;
             self.changed.extend((node.unreported >= EXPOSURES_PER_CHANGE).then_some(index as u32));
@@ -210,9 +213,12 @@ impl SegmentTree {
         loop {
             let node = &mut self.nodes[index];
             node.is_touched = true;
-            node.exposures = node.exposures.saturating_add(tally.exposures);
-            node.conversions =
-                node.conversions.saturating_add(tally.conversions).saturating_sub(withdrawn);
+            node.exposures =
+                node.exposures.saturating_add(tally.exposures).saturating_sub(withdrawn.exposures);
+            node.conversions = node
+                .conversions
+                .saturating_add(tally.conversions)
+                .saturating_sub(withdrawn.conversions);
             if index == 0 {
                 break;
             }
@@ -265,7 +271,7 @@ impl SegmentTree {
                 node.values = Vec::new();
                 for (variant, period, tally) in tallies.drain(..) {
                     if let Some(period) = place(variant, period) {
-                        node.add(variant, period, tally, 0);
+                        node.add(variant, period, tally, Default::default());
                     }
                 }
                 node.cells.shrink_to(2 * node.cells.len());

@@ -11,6 +11,13 @@ pub struct Tally {
     pub value_square: f64,
 }
 
+/// Counts that are taken back: converters by a refund, and either kind by an import that replaces another.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Withdrawn {
+    pub conversions: u64,
+    pub exposures: u64,
+}
+
 impl Tally {
     pub const EXPOSURE: Self = Self::of(0, 1);
 
@@ -46,9 +53,10 @@ impl Tally {
         })
     }
 
-    /// Takes back `converters` after a refund, and with them what rounding has left of their values.
-    pub fn withdraw(&mut self, converters: u64) {
-        self.conversions = self.conversions.saturating_sub(converters);
+    /// With the last converters goes what rounding has left of their values.
+    pub fn withdraw(&mut self, Withdrawn { conversions, exposures }: Withdrawn) {
+        self.exposures = self.exposures.saturating_sub(exposures);
+        self.conversions = self.conversions.saturating_sub(conversions);
         if self.conversions == 0 || self.value <= 0.0 {
             (self.value, self.value_square) = (0.0, 0.0);
         }
@@ -69,9 +77,27 @@ impl Tally {
     /// What is left of it without its `part`.
     pub fn without(mut self, part: Self) -> Self {
         self += Self { value: -part.value, value_square: -part.value_square, ..Self::default() };
-        self.exposures = self.exposures.saturating_sub(part.exposures);
-        self.withdraw(part.conversions);
+        self.withdraw(Withdrawn { conversions: part.conversions, exposures: part.exposures });
         self
+    }
+
+    /// What to add and to withdraw to get from `old` to this.
+    pub fn since(self, old: Self) -> (Self, Withdrawn) {
+        let gained = Self::of(
+            self.conversions.saturating_sub(old.conversions),
+            self.exposures.saturating_sub(old.exposures),
+        );
+        (
+            Self {
+                value: self.value - old.value,
+                value_square: self.value_square - old.value_square,
+                ..gained
+            },
+            Withdrawn {
+                conversions: old.conversions.saturating_sub(self.conversions),
+                exposures: old.exposures.saturating_sub(self.exposures),
+            },
+        )
     }
 
     pub fn unconverted(self) -> u64 {

@@ -90,7 +90,7 @@ pub fn read(head: &str, whole: &mut dyn Read, options: &Options) -> Result<(Log,
                 }
                 Ok(())
             })
-            .map(|()| 0)?,
+            .map(|_| 0)?,
     };
     require(log.summary().0 > 0, "file", || "has no choice with a propensity".into())
         .map(|()| (log, skipped))

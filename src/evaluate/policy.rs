@@ -59,15 +59,15 @@ impl ShareTable {
         let table = table.with_columns(vec![variant], vec![share]);
         let (numbers, mut rules) =
             (Numbers::learn(&table, &[], decimal)?, FxHashMap::<_, Vec<_>>::default());
-        for row in table.rows() {
-            let row = row?;
+        table.each(|row| {
             let values: Vec<String> =
                 others.iter().map(|&column| folded(row.text(column))).collect();
             rules
                 .entry(values)
                 .or_default()
-                .push((row.text(variant).to_owned(), numbers.read_share(&row, share)?));
-        }
+                .push((row.text(variant).to_owned(), numbers.read_share(row, share)?));
+            Ok(())
+        })?;
         require(!rules.is_empty(), "file", || "has no rows below its header".into())?;
         for (values, shares) in &mut rules {
             let total: f64 = shares.iter().map(|share| share.1).sum();

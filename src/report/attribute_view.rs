@@ -85,7 +85,12 @@ impl AttributeView<'_> {
         for (filter, (tallies, all)) in slices {
             let mut timeline = self.whole.emptied();
             for ((index, variant, slot), tally) in tallies {
-                timeline.periods[index].add_tally(variant, slot, tally.scaled(scales[index]), 0);
+                timeline.periods[index].add_tally(
+                    variant,
+                    slot,
+                    tally.scaled(scales[index]),
+                    Default::default(),
+                );
             }
             let sample = all.iter().step_by(all.len().div_ceil(SAMPLE)).copied().collect();
             found.push(Slice { filter: filter.into_vec(), timeline, sample });

@@ -1,8 +1,8 @@
 //! A verdict from plain counts, with no server.
 
 use super::{Analysis, VariantReport, Verdict};
-use crate::base::{Id, Result, Timestamp, Uid};
-use crate::counts::{Count, Period, Tally, Timeline};
+use crate::base::{Id, Result, Span, Timestamp, Uid};
+use crate::counts::{ExperimentCounts, ImportRow, Tally};
 use crate::experiment::{Draft, Experiment, Settings, VariantDraft};
 use crate::stats::Beta;
 
@@ -52,41 +52,44 @@ pub fn compare(
     prior: impl Into<Option<Beta>>,
     threshold: f64,
 ) -> Result<Comparison> {
-    compare_with(
-        counts,
+    let ids: Vec<String> = counts.iter().map(|counts| counts.id.into()).collect();
+    let rows: Vec<_> = counts
+        .iter()
+        .map(|counts| ImportRow::of(counts.id, Tally::of(counts.conversions, counts.exposures)))
+        .collect();
+    compare_rows(
+        &ids,
+        &rows,
         prior.into(),
         Settings { threshold_of_caring: threshold, ..Settings::default() },
     )
 }
 
-pub fn compare_with(
-    counts: &[Counts<'_>],
+/// The same for the variants `ids`. Where rows have times, variants are compared within each.
+pub fn compare_rows(
+    ids: &[String],
+    rows: &[ImportRow],
     prior: Option<Beta>,
     settings: Settings,
 ) -> Result<Comparison> {
-    let now = Timestamp::default();
-    let variant = |counts: &Counts<'_>| {
-        Ok(VariantDraft { prior, ..VariantDraft::named(Id::parse("variant", counts.id)?) })
-    };
+    let settings = Settings { min_duration: Span(0), ..settings };
+    let now = rows.iter().filter_map(|row| row.time).max().unwrap_or_default()
+        + settings.conversion_window;
+    let variant =
+        |id: &String| Ok(VariantDraft { prior, ..VariantDraft::named(Id::parse("variant", id)?) });
     let draft = Draft {
         id: Id::parse("id", "comparison")?,
         settings,
-        variants: counts.iter().map(variant).collect::<Result<_>>()?,
+        variants: ids.iter().map(variant).collect::<Result<_>>()?,
     };
-    let experiment = Experiment::new(draft, Uid(0), now)?;
-    let mut timeline = Timeline::default();
-    for (counts, variant) in counts.iter().zip(experiment.variants.iter()) {
-        let tally = Tally::of(counts.conversions, counts.exposures);
-        tally.validate(None).map_err(|error| error.within(counts.id))?;
-        if tally.exposures > 0 {
-            timeline.add(&Count {
-                period: Period::UNDATED,
-                variant: variant.number,
-                tally,
-                ..Count::default()
-            });
+    let (experiment, mut counts) =
+        (Experiment::new(draft, Uid(0), Timestamp::default())?, ExperimentCounts::default());
+    for row in rows {
+        let count = row.count(&experiment, now).map_err(|error| error.within(&row.variant_id))?;
+        if count.tally.exposures > 0 {
+            counts.add(&count);
         }
     }
-    let analysis = Analysis::plain(&experiment, timeline, now);
+    let analysis = Analysis::plain(&experiment, counts.timeline, now);
     Ok(Comparison { variants: VariantReport::all(&analysis), verdict: Verdict::of(&analysis) })
 }

@@ -28,7 +28,7 @@ mod verdict;
 
 pub use analysis::{Analysis, Scope};
 pub use attributes::{AttributeGroup, AttributesReport};
-pub use compare::{Comparison, Counts, compare, compare_with};
+pub use compare::{Comparison, Counts, compare, compare_rows};
 pub use duration::min_duration_judged;
 pub use full::Report;
 pub use guardrails::Breach;

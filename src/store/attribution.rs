@@ -82,6 +82,14 @@ impl AttributionStore for Transaction<'_> {
         self.get(&keys::import(experiment, import_id))
     }
 
+    fn imported(&mut self, experiment: Uid, like: &Count) -> Result<Vec<Count>> {
+        Ok(self.get(&keys::imported(experiment, like))?.unwrap_or_default())
+    }
+
+    fn put_imported(&mut self, experiment: Uid, like: &Count, counts: Vec<Count>) -> Result<()> {
+        self.put(keys::imported(experiment, like), &counts)
+    }
+
     fn put_import(&mut self, experiment: Uid, import_id: &str, digest: [u8; 32]) -> Result<()> {
         self.put(keys::import(experiment, import_id), &digest)
     }

@@ -2,19 +2,44 @@
 
 use std::borrow::Cow;
 
+/// What spreadsheets and ad platforms call a total.
+const TOTALS: &[&str] = &[
+    "total",
+    "totals",
+    "grand total",
+    "subtotal",
+    "gesamt",
+    "gesamtergebnis",
+    "gesamtsumme",
+    "zwischensumme",
+    "total général",
+    "sous-total",
+    "total general",
+    "total geral",
+    "totale",
+    "totale complessivo",
+    "totaal",
+    "eindtotaal",
+    "totalt",
+    "razem",
+    "Итого",
+    "合計",
+    "总计",
+    "총계",
+];
+
 /// "Total", "Total: Account", "Total - all", and the like.
 pub fn is_total(cell: &str) -> bool {
-    let (cell, starts) = (cell.trim(), ["total", "totals", "grand total", "subtotal"]);
-    starts
-        .iter()
-        .filter_map(|start| {
-            cell.split_at_checked(start.len()).filter(|s| s.0.eq_ignore_ascii_case(start))
-        })
-        .any(|(_, rest)| {
-            rest.is_empty()
-                || rest.starts_with(':')
-                || [" -", " –", " —"].iter().any(|dash| rest.starts_with(dash))
-        })
+    let cell = cell.trim();
+    let rests = TOTALS.iter().filter_map(|word| {
+        cell.split_at_checked(word.len()).filter(|parts| parts.0.eq_ignore_ascii_case(word))
+    });
+    rests.map(|parts| parts.1).any(|rest| {
+        let words = rest.trim_start();
+        rest.is_empty()
+            || words.starts_with([':', '：'])
+            || (words.len() < rest.len() && words.starts_with(['-', '–', '—']))
+    })
 }
 
 fn needs_guard(text: &str) -> bool {

@@ -43,7 +43,16 @@ fn parse(dates: &[&str], cell: &str) -> Option<Timestamp> {
 }
 
 fn parse_plain(cell: &str) -> Option<Timestamp> {
-    cell.parse().ok().or_else(|| parse(PLAIN, cell))
+    let month = || (cell.len() == "2027-03".len()).then(|| parse(PLAIN, &format!("{cell}-01")))?;
+    cell.parse().ok().or_else(|| parse(PLAIN, cell)).or_else(month)
+}
+
+/// Whether it starts with two short numbers, of which either could be the month.
+fn has_open_order(cell: &str) -> bool {
+    let is_short = |part: &&str| {
+        (1..=2).contains(&part.len()) && part.bytes().all(|byte| byte.is_ascii_digit())
+    };
+    cell.split(['/', '-']).take(2).filter(is_short).count() == 2
 }
 
 /// Reads one column of times.
@@ -56,15 +65,19 @@ pub struct Dates {
 impl Dates {
     pub fn learn(table: &Table<'_>, column: usize) -> Result<Self> {
         let mut orders = vec![DAY_FIRST, MONTH_FIRST];
-        for row in table.rows() {
-            let row = row?;
+        let mut last = String::new();
+        table.each(|row| {
             let cell = row.text(column);
-            if orders.len() > 1 && !cell.is_empty() && parse_plain(cell).is_none() {
+            if orders.len() > 1 && has_open_order(cell) && cell != last {
+                cell.clone_into(&mut last);
                 let fitting: Vec<_> =
                     orders.iter().copied().filter(|order| parse(order, cell).is_some()).collect();
-                orders = if fitting.is_empty() { orders } else { fitting };
+                if !fitting.is_empty() {
+                    orders = fitting;
+                }
             }
-        }
+            Ok(())
+        })?;
         Ok(Self { column, orders })
     }
 
@@ -72,7 +85,9 @@ impl Dates {
         let cell = row.text(self.column);
         if cell.is_empty() {
             return Ok(None);
-        } else if let Some(time) = parse_plain(cell) {
+        } else if !has_open_order(cell)
+            && let Some(time) = parse_plain(cell)
+        {
             return Ok(Some(time));
         }
         let mut readings: Vec<Timestamp> =
@@ -98,7 +113,9 @@ mod tests {
         let text = format!("day;n\n{};1\n", cells.join(";1\n"));
         let table = Table::find(&text, &[&["day"]])?.with_columns(vec![], vec![1]);
         let dates = Dates::learn(&table, 0)?;
-        table.rows().map(|row| Ok(dates.read(&row?)?.unwrap().to_string())).collect()
+        let mut times = Vec::new();
+        table.each(|row| dates.read(row).map(|time| times.push(time.unwrap().to_string())))?;
+        Ok(times)
     }
 
     #[test]

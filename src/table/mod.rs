@@ -3,71 +3,78 @@
 
 mod cell;
 mod dates;
+mod file;
 pub mod names;
 mod numbers;
 mod stream;
+mod totals;
+mod workbook;
 
 use std::io::Read;
-use std::path::Path;
 
 use csv::StringRecord;
 use unicode_normalization::UnicodeNormalization;
 
 pub use cell::guard;
 pub use dates::Dates;
+pub use file::{read_table, read_text};
 pub use numbers::{Decimal, Numbers};
 pub use stream::read_log;
+pub use totals::survey;
 
 use crate::base::{Error, Result};
+use crate::figures::counted;
 
-pub const FILE_BYTES: u64 = 256 << 20;
+const TOTALS_NAMED: u64 = 5;
 const SEPARATORS: [u8; 4] = *b",\t;|";
 /// The header is among this many rows at the top.
 const TOP_ROWS: usize = 50;
 
-/// The text of a file, or of standard input for `-`.
-pub fn read_text(path: &Path) -> Result<String> {
-    let unreadable =
-        |error: std::io::Error| Error::invalid("file", format!("cannot be read: {error}"));
-    let too_large = || {
-        Error::invalid(
-            "file",
-            "is larger than the limit of 256 MiB; split it, or leave out columns",
-        )
-    };
-    let file = std::fs::File::open(if path == "-" { Path::new("/dev/stdin") } else { path })
-        .map_err(unreadable)?;
-    if file.metadata().map_err(unreadable)?.len() > FILE_BYTES {
-        return Err(too_large());
-    }
-    let mut bytes = Vec::new();
-    if file.take(FILE_BYTES + 1).read_to_end(&mut bytes).map_err(unreadable)? as u64 > FILE_BYTES {
-        return Err(too_large());
-    }
-    Ok(auto_encoder::auto_encode_bytes(&bytes))
-}
-
-/// Names differ in case, spacing and punctuation from one export to the next.
+/// Names differ in case, accents, spacing and punctuation from one export to the next.
 fn plain(name: &str) -> String {
-    name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+    name.nfkd().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
 /// The same for two spellings of a name that differ only in case, spacing or Unicode form.
 pub fn folded(name: &str) -> String {
-    let name = if name.is_ascii() {
-        name.to_lowercase()
-    } else {
-        name.nfkc().collect::<String>().to_lowercase()
+    let mut folded = String::with_capacity(name.len());
+    fold_into(&mut folded, name);
+    folded
+}
+
+/// Appends that to `text`.
+pub fn fold_into(text: &mut String, name: &str) {
+    let start = text.len();
+    for word in name.split_whitespace() {
+        text.extend((text.len() > start).then_some(' '));
+        if word.is_ascii() {
+            text.push_str(word)
+        } else {
+            text.push_str(&word.nfkc().collect::<String>().to_lowercase())
+        }
+    }
+    text[start..].make_ascii_lowercase();
+}
+
+/// "Cost" of "Cost (USD)".
+fn without_unit(name: &str) -> &str {
+    let is_unit = |unit: &str| {
+        (unit.len() == 3 && unit.bytes().all(|byte| byte.is_ascii_uppercase()))
+            || unit == "Informational only"
     };
-    name.split_whitespace().collect::<Vec<_>>().join(" ")
+    name.trim()
+        .strip_suffix(')')
+        .and_then(|name| name.rsplit_once('('))
+        .filter(|parts| is_unit(parts.1))
+        .map_or(name, |parts| parts.0)
 }
 
 /// The column with the first of `names` that the header has.
 fn find(header: &StringRecord, names: &[&str]) -> Option<usize> {
     let exact = |name: &str| header.iter().position(|cell| cell.trim() == name);
-    let loose =
-        |name: String| header.iter().position(|cell| !name.is_empty() && plain(cell) == name);
-    names.iter().find_map(|name| exact(name).or_else(|| loose(plain(name))))
+    let cells: Vec<String> = header.iter().map(|cell| plain(without_unit(cell))).collect();
+    let loose = |name: String| cells.iter().position(|cell| !name.is_empty() && *cell == name);
+    names.iter().find_map(|name| exact(name).or_else(|| loose(plain(without_unit(name)))))
 }
 
 fn csv_reader<R: Read>(source: R, separator: u8) -> csv::Reader<R> {
@@ -79,37 +86,94 @@ fn csv_reader<R: Read>(source: R, separator: u8) -> csv::Reader<R> {
         .from_reader(source)
 }
 
-fn reader(text: &str, separator: u8) -> csv::StringRecordsIntoIter<&[u8]> {
-    csv_reader(text.as_bytes(), separator).into_records()
-}
-
 pub struct Table<'a> {
     text: &'a str,
     separator: u8,
     header: StringRecord,
-    /// The columns that say what a row is about, and those that hold its counts.
+    /// The columns that say what a row is about, widest first, and those that hold its counts.
     labels: Vec<usize>,
     counts: Vec<usize>,
+    outline: Outline,
+    /// Only the rows with these folded values are read.
+    filters: Vec<(usize, String)>,
+}
+
+/// What only the whole of a table shows.
+#[derive(Default)]
+struct Outline {
+    /// The numbers of the records that add up others, in order.
+    totals: Vec<u64>,
+    /// The labels that a pivot table writes only in the first row of each group.
+    carried: Vec<usize>,
+}
+
+/// What was read of a table, and what was not.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Reading {
+    /// The rows of data.
+    pub rows: u64,
+    /// The rows of totals, and the lines of the first few.
+    pub totals: (u64, Vec<usize>),
+    /// Titles, footers and the like.
+    pub notes: u64,
+    /// The rows of data that were not asked for.
+    pub unwanted: u64,
+}
+
+impl std::fmt::Display for Reading {
+    fn fmt(&self, to: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { rows, totals: (totals, lines), notes, unwanted } = self;
+        let more = if *totals > lines.len() as u64 { ", ..." } else { "" };
+        let lines = lines.iter().map(usize::to_string).collect::<Vec<_>>().join(", ");
+        let skipped = [
+            (*totals, format!("{} (line {lines}{more})", counted(*totals, "total"))),
+            (*notes, format!("{} of titles or notes", counted(*notes, "line"))),
+            (*unwanted, counted(*unwanted, "other row")),
+        ];
+        let skipped: Vec<String> =
+            skipped.into_iter().filter(|kind| kind.0 > 0).map(|kind| kind.1).collect();
+        let skipped = if skipped.is_empty() { "nothing".into() } else { skipped.join(" and ") };
+        write!(to, "Read {}, and skipped {skipped}.", counted(*rows, "row"))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum RowKind {
+    Blank,
+    Note,
+    Total,
+    Data,
 }
 
 impl<'a> Table<'a> {
     /// Finds the header: the first row with one of the names from each list in `required`.
     pub fn find(text: &'a str, required: &[&[&str]]) -> Result<Self> {
-        let top = |separator| {
-            reader(text, separator).take(TOP_ROWS).flatten().map(move |row| (separator, row))
-        };
-        let fit =
-            |row: &StringRecord| required.iter().filter(|names| find(row, names).is_some()).count();
-        let width = |row: &StringRecord| {
-            if fit(row) < required.len() { row.iter().filter(|c| !c.is_empty()).count() } else { 0 }
-        };
-        let best = SEPARATORS.into_iter().flat_map(top).min_by_key(|(_, row)| {
-            (std::cmp::Reverse((fit(row), width(row))), row.position().map(csv::Position::byte))
-        });
-        let (separator, header) = best.ok_or_else(|| Error::invalid("file", "is empty"))?;
-        let table = Self { text, separator, header, labels: Vec::new(), counts: Vec::new() };
+        let table = Self::locate(text, required)?;
         required.iter().try_for_each(|names| table.require(names).map(drop))?;
         Ok(table)
+    }
+
+    /// Takes for the header the row that has names from the most of the lists in `wanted`.
+    pub fn locate(text: &'a str, wanted: &[&[&str]]) -> Result<Self> {
+        let top = |separator| {
+            csv_reader(text.as_bytes(), separator)
+                .into_records()
+                .take(TOP_ROWS)
+                .flatten()
+                .map(move |row| (separator, row))
+        };
+        let best = SEPARATORS.into_iter().flat_map(top).min_by_key(|(_, row)| {
+            let fit = wanted.iter().filter(|names| find(row, names).is_some()).count();
+            let width = if fit < wanted.len() {
+                row.iter().filter(|cell| !cell.is_empty()).count()
+            } else {
+                0
+            };
+            (std::cmp::Reverse((fit, width)), row.position().map(csv::Position::byte))
+        });
+        let (separator, header) = best.ok_or_else(|| Error::invalid("file", "is empty"))?;
+        let (labels, counts, outline, filters) = Default::default();
+        Ok(Self { text, separator, header, labels, counts, outline, filters })
     }
 
     pub fn column(&self, names: &[&str]) -> Option<usize> {
@@ -117,18 +181,28 @@ impl<'a> Table<'a> {
     }
 
     pub fn require(&self, names: &[&str]) -> Result<usize> {
+        self.require_or(names, "")
+    }
+
+    /// The error says that `flag` names another column.
+    pub fn require_or(&self, names: &[&str], flag: &str) -> Result<usize> {
         self.column(names).ok_or_else(|| {
             if self.text.contains('\0') {
                 return Error::invalid(
                     "file",
-                    "is not plain text; save a workbook or an archive as CSV",
+                    "is neither text nor a workbook; unpack it, or save it as CSV",
                 );
             }
             let found: Vec<String> =
                 self.header.iter().take(60).map(|name| format!("{:.40?}", name.trim())).collect();
+            let hint = if flag.is_empty() {
+                String::new()
+            } else {
+                format!("; say which to use with {flag}")
+            };
             Error::invalid(
                 "header",
-                format!("has no column {:?}; its columns are {}", names[0], found.join(", ")),
+                format!("has no column {:?}; its columns are {}{hint}", names[0], found.join(", ")),
             )
         })
     }
@@ -146,26 +220,62 @@ impl<'a> Table<'a> {
         Self { labels, counts, ..self }
     }
 
-    /// The rows of data.
-    pub fn rows(&self) -> impl Iterator<Item = Result<Row<'_>>> {
-        let start = self.header.position().map_or(0, csv::Position::record) as usize + 1;
-        reader(self.text, self.separator).skip(start).filter_map(move |cells| {
-            let row = cells.map(|cells| Row { table: self, cells });
-            match row.map_err(|error| Error::invalid("file", error.to_string())) {
-                Ok(row) if row.is_aside() => None,
-                row => Some(row.and_then(|row| row.check().map(|()| row))),
-            }
-        })
+    /// From now on, reads only the rows that have `value` in `column`.
+    pub fn keep_only(&mut self, column: usize, value: &str) {
+        self.filters.push((column, folded(value)));
     }
 
-    /// Hands `visit` the rows of data of a `source` whose top is this table's text.
+    /// Hands `visit` the rows of data.
+    pub fn each(&self, visit: impl FnMut(&Row<'_>) -> Result<()>) -> Result<Reading> {
+        self.stream(self.text.as_bytes(), visit)
+    }
+
+    /// The same for a `source` whose top is this table's text.
     pub fn stream(
         &self,
         source: impl Read,
         mut visit: impl FnMut(&Row<'_>) -> Result<()>,
+    ) -> Result<Reading> {
+        let (mut reading, mut totals) = (Reading::default(), self.outline.totals.iter().peekable());
+        self.scan(source, |row, kind| {
+            match if totals.next_if_eq(&&row.number()).is_some() { RowKind::Total } else { kind } {
+                RowKind::Blank => {}
+                RowKind::Note => reading.notes += 1,
+                RowKind::Total => {
+                    reading.totals.0 += 1;
+                    reading.totals.1.extend((reading.totals.0 <= TOTALS_NAMED).then(|| row.line()));
+                }
+                RowKind::Data
+                    if self
+                        .filters
+                        .iter()
+                        .any(|(column, value)| folded(row.text(*column)) != *value) =>
+                {
+                    reading.unwanted += 1
+                }
+                RowKind::Data => {
+                    reading.rows += 1;
+                    row.check().and_then(|()| visit(row))?;
+                }
+            }
+            Ok(())
+        })?;
+        Ok(reading)
+    }
+
+    /// Hands `visit` every row but the header, with what it seems to be by itself.
+    fn scan(
+        &self,
+        source: impl Read,
+        mut visit: impl FnMut(&Row<'_>, RowKind) -> Result<()>,
     ) -> Result<()> {
-        let (mut reader, mut row) =
-            (csv_reader(source, self.separator), Row { table: self, cells: StringRecord::new() });
+        let mut reader = csv_reader(source, self.separator);
+        let mut row = Row {
+            table: self,
+            cells: StringRecord::new(),
+            above: vec![String::new(); self.outline.carried.len()],
+            carried: 0,
+        };
         let header = self.header.position().map_or(0, csv::Position::record);
         let unreadable = |error: csv::Error| match error.kind() {
             csv::ErrorKind::Utf8 { pos, .. } => Error::invalid(
@@ -175,8 +285,13 @@ impl<'a> Table<'a> {
             _ => Error::invalid("file", error.to_string()),
         };
         while reader.read_record(&mut row.cells).map_err(unreadable)? {
-            if reader.position().record() > header + 1 && !row.is_aside() {
-                row.check().and_then(|()| visit(&row))?;
+            row.carried = 0;
+            if row.number() > header {
+                let kind = row.kind();
+                row.carry_labels();
+                visit(&row, kind)?;
+            } else if row.number() < header && row.filled() > 0 {
+                visit(&row, RowKind::Note)?;
             }
         }
         Ok(())
@@ -186,11 +301,30 @@ impl<'a> Table<'a> {
 pub struct Row<'a> {
     table: &'a Table<'a>,
     cells: StringRecord,
+    /// The last label that each of the outline's carried columns had, and how many of them this row takes over.
+    above: Vec<String>,
+    carried: usize,
 }
 
 impl Row<'_> {
     fn raw(&self, column: usize) -> &str {
-        self.cells.get(column).unwrap_or_default()
+        match self.table.outline.carried[..self.carried].iter().position(|&own| own == column) {
+            Some(index) => &self.above[index],
+            None => self.cells.get(column).unwrap_or_default(),
+        }
+    }
+
+    fn number(&self) -> u64 {
+        self.cells.position().map_or(0, csv::Position::record)
+    }
+
+    fn carry_labels(&mut self) {
+        for (index, &column) in self.table.outline.carried.iter().enumerate() {
+            match self.cells.get(column).unwrap_or_default() {
+                cell if index == self.carried && cell.trim().is_empty() => self.carried += 1,
+                cell => cell.clone_into(&mut self.above[index]),
+            }
+        }
     }
 
     /// Empty where the cell is, or holds only dashes.
@@ -216,14 +350,13 @@ impl Row<'_> {
         )
     }
 
-    /// Whether it is blank, a note, a total or the header again.
-    fn is_aside(&self) -> bool {
+    fn kind(&self) -> RowKind {
         let Table { labels, counts, header, .. } = self.table;
         let blanks = labels.iter().filter(|&&column| self.text(column).is_empty()).count();
         if counts.iter().all(|&column| self.raw(column).trim().is_empty())
             && (blanks > 0 || self.filled() <= 1)
         {
-            return true;
+            return if self.filled() == 0 { RowKind::Blank } else { RowKind::Note };
         }
         let is_label = |column: usize| cell::is_total(self.raw(column));
         // Where every label is filled in, "Total" is just a name, unless it is the only label.
@@ -233,7 +366,14 @@ impl Row<'_> {
             [only] => is_label(only),
             _ => false,
         };
-        is_total || counts.iter().all(|&column| self.raw(column) == &header[column])
+        let is_header = || counts.iter().all(|&column| self.raw(column) == &header[column]);
+        if is_total {
+            RowKind::Total
+        } else if is_header() {
+            RowKind::Note
+        } else {
+            RowKind::Data
+        }
     }
 
     fn filled(&self) -> usize {

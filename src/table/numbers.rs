@@ -50,7 +50,15 @@ fn digits(cell: &str) -> String {
     let is_code =
         |word: &str| word.len() == 3 && word.bytes().all(|byte| byte.is_ascii_uppercase());
     let words = cell.split_whitespace().filter(|word| !is_code(word) || cell.trim() == *word);
-    words.flat_map(str::chars).filter(|c| !"$€£¥₹₩₽₺₪'’".contains(*c)).collect()
+    let bare = words.map(|word| {
+        word.trim_start_matches(|c: char| c.is_ascii_uppercase() && word.contains(['$', '¥']))
+    });
+    bare.flat_map(str::chars).filter(|c| !"$€£¥￥₹₩₽₺₪'’".contains(*c)).collect()
+}
+
+/// "0.40" of "auto: 0.40" and of "0.40 (enhanced)".
+fn without_remark(cell: &str) -> &str {
+    cell.rsplit(':').next().and_then(|rest| rest.split('(').next()).unwrap_or(cell).trim()
 }
 
 /// Reads a table's counts.
@@ -64,13 +72,12 @@ impl Numbers {
     /// such a cell. In the `whole` columns, "1,393" is no fraction.
     pub fn learn(table: &Table<'_>, whole: &[usize], stated: Option<Decimal>) -> Result<Self> {
         let (mut sure, mut likely) = (vec![stated; table.width()], vec![None; table.width()]);
-        for row in table.rows() {
-            let row = row?;
+        table.each(|row| {
             for &column in &table.counts {
-                if sure[column].is_some() || !row.text(column).contains(['.', ',']) {
+                if sure[column].is_some() || !row.raw(column).contains(['.', ',']) {
                     continue;
                 }
-                let digits = digits(row.text(column).trim_end_matches('%'));
+                let digits = digits(without_remark(row.text(column)).trim_end_matches('%'));
                 match [Decimal::Point, Decimal::Comma].map(|decimal| decimal.parse(&digits)) {
                     [Some(_), None] => sure[column] = Some(Decimal::Point),
                     [None, Some(_)] => sure[column] = Some(Decimal::Comma),
@@ -83,7 +90,8 @@ impl Numbers {
                     _ => {}
                 }
             }
-        }
+            Ok(())
+        })?;
         let agreed = |found: &[Option<Decimal>]| {
             let first = found.iter().flatten().next().copied();
             first.filter(|first| !found.contains(&Some(first.other())))
@@ -129,6 +137,14 @@ impl Numbers {
         Self::bounded(row, column, self.read_signed(row, column)?)
     }
 
+    /// An amount that may have a remark beside it. `None` if it is 0, or there is only the remark.
+    pub fn read_price(&self, row: &Row<'_>, column: usize) -> Result<Option<f64>> {
+        let cell = Some(without_remark(row.text(column)))
+            .filter(|cell| cell.contains(|c: char| c.is_ascii_digit()));
+        Ok(Some(Self::bounded(row, column, self.parse(row, column, cell.unwrap_or_default())?)?)
+            .filter(|&price| price > 0.0))
+    }
+
     /// A number, or a percentage.
     pub fn read_share(&self, row: &Row<'_>, column: usize) -> Result<f64> {
         let cell = row.text(column);
@@ -161,10 +177,12 @@ mod tests {
     fn read(text: &str) -> Result<Vec<(f64, f64)>> {
         let table = Table::find(text, &[&["n"], &["x"]])?.with_columns(vec![0], vec![1, 2]);
         let numbers = Numbers::learn(&table, &[1], None)?;
-        table
-            .rows()
-            .map(|row| row.and_then(|row| Ok((numbers.read(&row, 1)?, numbers.read(&row, 2)?))))
-            .collect()
+        let mut rows = Vec::new();
+        table.each(|row| {
+            rows.push((numbers.read(row, 1)?, numbers.read(row, 2)?));
+            Ok(())
+        })?;
+        Ok(rows)
     }
 
     #[test]

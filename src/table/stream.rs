@@ -9,6 +9,7 @@ use parquet::record::Field;
 use serde_json::{Map, Value};
 
 use super::cell::guard;
+use super::read_table;
 use crate::base::{Error, Result};
 
 /// The header, and the decimal mark, are learned from this much at the top.
@@ -19,6 +20,7 @@ type Converter = Box<dyn FnOnce(&mut csv::Writer<PipeWriter>) -> io::Result<()> 
 /// Hands `read` the file's first whole lines, and the whole of it. `watch` wraps the file, as to show progress.
 pub fn read_log<T>(
     path: &Path,
+    sheet: Option<&str>,
     watch: impl FnOnce(File) -> Box<dyn Read + Send>,
     read: impl FnOnce(&str, &mut dyn Read) -> Result<T>,
 ) -> Result<T> {
@@ -47,6 +49,9 @@ pub fn read_log<T>(
             "jsonl" | "ndjson" => {
                 let file = watch(file);
                 Box::new(|to| from_json_lines(file, to))
+            }
+            "xlsx" | "xlsm" | "xlsb" | "xls" | "ods" => {
+                return read(&mut read_table(path, sheet)?.as_bytes());
             }
             _ => return read(&mut watch(file)),
         };

@@ -118,8 +118,8 @@ fn output_keeps_keywords_as_text() {
     );
     assert_eq!(bids(&csv, "--json").json()["keywords"][6]["keyword"], "=paddle +sale");
     assert!(
-        html.contains("&lt;script&gt;")
-            && !html.contains("<script")
+        html.contains("\\u003cscript>")
+            && !html.contains("<script>")
             && !html.contains("src=")
             && html.contains("<svg")
     );

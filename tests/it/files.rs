@@ -53,7 +53,11 @@ fn a_resaved_file_is_the_same_import() {
         "Results\r\n\r\n Variant ;Date;EXPOSURES;Conversions\r\na;14.03.2026;1.200;30\r\n;;;\r\nb;14.03.2026;900;41\r\nTotal;;2.100;71\r\n",
     );
     assert_eq!(resaved.json(), merged(clean, json!({ "duplicate": true })));
-    import("variant,exposures\na,1\n").fails(&["conversion_count", "\"variant\", \"exposures\""]);
+    import("variant,exposures\na,1\n").fails(&[
+        "conversion_count",
+        "--conversions",
+        "\"variant\", \"exposures\"",
+    ]);
     import("variant,exposures,conversions\na,1.5,1\n").fails(&["line 2", "exposures", "whole"]);
     import("variant,exposures,conversions\na,1,200,30\n").fails(&["line 2", "4 cells"]);
     import("variant,exposures,conversions\nz,1,1\n").fails(&["line 2", "no variant \"z\""]);
@@ -77,7 +81,7 @@ fn past_tests_replay_alone_and_through_a_server() {
 }
 
 #[test]
-fn text_is_read_in_any_common_encoding_and_a_workbook_is_named() {
+fn text_is_read_in_any_common_encoding_and_an_archive_is_named() {
     let site = Site::running(json!({}));
     let text = "variant,segment,exposures,conversions\na,Größe für Bücher,9,1\n";
     let import = |bytes: Vec<u8>| site.cli(&format!("import e {} --json", site.file("f", bytes)));
@@ -91,5 +95,5 @@ fn text_is_read_in_any_common_encoding_and_a_workbook_is_named() {
     ] {
         assert_eq!(import(bytes).json()["duplicate"], true);
     }
-    import(b"PK\x03\x04\x14\0\0\0".into()).fails(&["save a workbook or an archive as CSV"]);
+    import(b"PK\x03\x04\x14\0\0\0".into()).fails(&["if it is an archive, unpack it"]);
 }

@@ -33,13 +33,14 @@ const LAYERS: &[(&str, &str)] = &[
     ("server", "base store engine api dashboard"),
     ("simulate", "base stats experiment counts attribution model report engine"),
     ("evaluate", "base table"),
-    ("bids", "base stats table chart figures"),
+    ("bids", "base stats table chart figures experiment"),
     ("bids::multilevel", ""),
     (
         "cli",
         "base stats table chart figures experiment counts report store engine api server simulate evaluate bids",
     ),
     ("cli::events", "output remote"),
+    ("cli::counts", "output remote report"),
     ("cli::demo", "output serve"),
 ];
 

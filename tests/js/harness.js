@@ -11,6 +11,7 @@ import { chromium } from "playwright-core";
 
 // The headless browser's own name is on the list of crawlers.
 export const PERSON = "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/140.0 Safari/537.36";
+export const BINARY = process.env.BANDITD ?? "target/debug/banditd";
 const CHROMIUM = process.env.CHROMIUM ?? "/usr/bin/chromium";
 export const OPEN = { browserAccess: "BROWSER_ACCESS_CHOOSE_AND_REWARD", goal: { event: "buy" } };
 
@@ -20,7 +21,7 @@ export async function startServer(t, settings = {}) {
   const roles = ["admin", "viewer", "server", "browser"];
   const env = Object.fromEntries(roles.map((role) => [`BANDITD_${role.toUpperCase()}_KEY`, role]));
   const flags = ["serve", "--json", "--listen", "127.0.0.1:0", "--data-dir", directory];
-  const child = spawn(process.env.BANDITD ?? "target/debug/banditd", flags, { env: { ...env, ...settings }, stdio: ["ignore", "pipe", "inherit"] });
+  const child = spawn(BINARY, flags, { env: { ...env, ...settings }, stdio: ["ignore", "pipe", "inherit"] });
   const exited = once(child, "exit");
   const stop = () => (child.kill("SIGKILL"), exited);
   t.after(() => stop().then(() => rmSync(directory, { recursive: true })));

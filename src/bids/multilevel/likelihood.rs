@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use indexmap::IndexSet;
 use rayon::prelude::*;
 
 use super::hierarchy::Normal;
@@ -23,19 +24,25 @@ pub fn beta_around(centre: f64, spread: f64) -> (f64, f64) {
 
 /// The log of the beta-binomial likelihood, without its binomial coefficient.
 pub fn beta_binomial((alpha, beta): (f64, f64), successes: f64, trials: f64) -> f64 {
-    let rise = |from: f64, by: f64| match by {
+    rise(alpha, successes) + rise(beta, trials - successes) - rise(alpha + beta, trials)
+}
+
+/// The log of a rising factorial.
+fn rise(from: f64, by: f64) -> f64 {
+    match by {
         0.0 => 0.0,
         // The difference of two huge log-gammas would lose its digits.
         _ if from > 1e7 => (from - 0.5) * (by / from).ln_1p() + by * ((from + by).ln() - 1.0),
         _ => libm::lgamma(from + by) - libm::lgamma(from),
-    };
-    rise(alpha, successes) + rise(beta, trials - successes) - rise(alpha + beta, trials)
+    }
 }
 
 pub struct Likelihoods {
     centre: f64,
-    /// Successes and trials. Most items share theirs with others.
-    distinct: Vec<(f64, f64)>,
+    /// The successes, the failures and the trials that occur. Most items share theirs with others.
+    counts: [Vec<f64>; 3],
+    /// Each kind of item, as places in those.
+    distinct: Vec<[usize; 3]>,
     /// Each group that has any trials, and its items as places in `distinct`.
     pub groups: Vec<(usize, Vec<u32>)>,
     spread: f64,
@@ -58,7 +65,20 @@ impl Likelihoods {
         }
         let groups: Vec<_> =
             members.into_iter().enumerate().filter(|group| !group.1.is_empty()).collect();
-        Self { centre, distinct, spread: 0.0, curves: vec![[0.0; KNOTS]; groups.len()], groups }
+        let mut seen: [IndexSet<u64>; 3] = Default::default();
+        let places = |(successes, trials): (f64, f64)| {
+            [(0, successes), (1, trials - successes), (2, trials)]
+                .map(|(kind, count): (usize, f64)| seen[kind].insert_full(count.to_bits()).0)
+        };
+        let distinct = distinct.into_iter().map(places).collect();
+        Self {
+            centre,
+            counts: seen.map(|bits| bits.into_iter().map(f64::from_bits).collect()),
+            distinct,
+            spread: 0.0,
+            curves: vec![[0.0; KNOTS]; groups.len()],
+            groups,
+        }
     }
 
     pub fn tabulate(&mut self, spread: f64) {
@@ -67,8 +87,18 @@ impl Likelihoods {
         }
         let priors: [_; KNOTS] =
             std::array::from_fn(|i| beta_around(self.centre + FIRST + STEP * i as f64, spread));
-        let curve = |&(successes, trials): &(f64, f64)| {
-            let logs = priors.map(|prior| beta_binomial(prior, successes, trials));
+        let rises = |kind: usize| -> Vec<Curve> {
+            self.counts[kind]
+                .par_iter()
+                .map(|&count| {
+                    priors.map(|(alpha, beta)| rise([alpha, beta, alpha + beta][kind], count))
+                })
+                .collect()
+        };
+        let [successes, failures, trials] = [0, 1, 2].map(rises);
+        let curve = |&[s, f, t]: &[usize; 3]| {
+            let logs: Curve =
+                std::array::from_fn(|i| successes[s][i] + failures[f][i] - trials[t][i]);
             // The coefficients of a cubic B-spline that follows them to fourth order.
             std::array::from_fn(|i| match i {
                 _ if i == 0 || i == KNOTS - 1 => logs[i],
@@ -89,7 +119,7 @@ impl Likelihoods {
     fn at(&self, group: usize, x: f64) -> (f64, f64, f64) {
         let place = (x - FIRST) / STEP;
         let inside = place.clamp(1.0, KNOTS as f64 - 2.001);
-        let (knot, u) = (inside as usize, inside.fract());
+        let (knot, u) = (inside as usize, inside - f64::from(inside as u32));
         let [a, b, c, d] = std::array::from_fn(|i| self.curves[group][knot + i - 1]);
         let (linear, square, cube) =
             ((c - a) / 2.0, (a + c) / 2.0 - b, (d - a) / 6.0 + (b - c) / 2.0);

@@ -16,7 +16,7 @@ pub use exponential::exponential;
 pub use hierarchy::Hierarchy;
 pub use mixture::{Mixture, Shrunk};
 pub use orders::{OrderValue, Sales, order_values};
-pub use rates::rates;
+pub use rates::{Start, rates};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Binomial {

@@ -62,7 +62,7 @@ pub fn order_values(groups: &Hierarchy, sales: &[Sales]) -> Option<Vec<OrderValu
     let (mut doubts, mut spreads): (Vec<f64>, _) =
         (logs.iter().map(|&log| doubt(log, 0.5)).collect(), Vec::new());
     for _ in 0..3 {
-        spreads = Spreads::find(&priors, |spreads| infer(spreads, &doubts).2).mode();
+        spreads = Spreads::new(&priors).climb(|spreads| infer(spreads, &doubts).2).mode();
         let (outside, ..) = infer(&spreads, &doubts);
         let expected = nodes.iter().map(|&node| outside[node]).enumerate();
         doubts = expected

@@ -11,6 +11,7 @@ use crate::stats::quadrature::logit;
 /// Spreads are in log-odds, which makes these as apt at a rate of 0.1% as at 30%.
 const UNIT_SPREAD: Prior = Prior { median: 0.5, log_sd: 0.8 };
 const GROUP_SPREAD: Prior = Prior { median: 0.3, log_sd: 0.8 };
+const PRIORS: [Prior; 4] = [UNIT_SPREAD, GROUP_SPREAD, GROUP_SPREAD, GROUP_SPREAD];
 const ROOT_SPREAD: f64 = 2.0;
 
 /// What is known of each group's rates.
@@ -31,18 +32,25 @@ impl Rates {
     }
 }
 
+/// Where a fit ended, from which one of nearly the same items is soon done.
+#[derive(Default)]
+pub struct Start {
+    spreads: Option<Spreads<'static>>,
+    sites: Vec<Site>,
+}
+
 /// `items` belong to nodes that have no children.
-pub fn rates(hierarchy: &Hierarchy, items: &[Binomial]) -> Rates {
+pub fn rates(hierarchy: &Hierarchy, items: &[Binomial], start: &mut Start) -> Rates {
     // The usual rate, in which no one item counts for much.
     let sum = |of: fn(&Binomial) -> f64| {
         items.iter().map(|item| of(item) * (100.0 / item.trials).min(1.0)).sum::<f64>()
     };
     let centre = logit((sum(|item| item.successes) + 0.5) / (sum(|item| item.trials) + 1.0));
     let likelihoods = Likelihoods::new(items, hierarchy.nodes(), centre);
-    let mut model =
-        Model { hierarchy, likelihoods, sites: vec![Site::default(); hierarchy.nodes()] };
-    let priors = [vec![UNIT_SPREAD], vec![GROUP_SPREAD; hierarchy.levels()]].concat();
-    let rule = Spreads::find(&priors, |spreads| model.fit(spreads).1).rule();
+    let mut model = Model { hierarchy, likelihoods, sites: std::mem::take(&mut start.sites) };
+    model.sites.resize(hierarchy.nodes(), Site::default());
+    let from = start.spreads.take().unwrap_or_else(|| Spreads::new(&PRIORS[..=hierarchy.levels()]));
+    let rule = start.spreads.insert(from.climb(|spreads| model.fit(spreads).1)).rule();
 
     let (mut layers, mut log_weights) = (Vec::new(), Vec::new());
     for points in rule {
@@ -63,6 +71,7 @@ pub fn rates(hierarchy: &Hierarchy, items: &[Binomial]) -> Rates {
         layers.push((points[0].spreads[0], groups));
         log_weights.push(log_total);
     }
+    start.sites = model.sites;
     let weighted = normalised(&log_weights).into_iter().zip(layers);
     Rates {
         centre,

@@ -4,6 +4,9 @@ use nalgebra::{DMatrix, DVector};
 
 use super::HERMITE_3;
 
+/// A spread whose log is known this well is taken to be known exactly.
+const SETTLED: f64 = 0.04;
+
 /// A log-normal prior on a spread.
 #[derive(Clone, Copy, Debug)]
 pub struct Prior {
@@ -25,11 +28,15 @@ pub struct Point {
 }
 
 impl<'a> Spreads<'a> {
-    /// Climbs by Newton's method. Points that share their first spread are visited together.
-    pub fn find(priors: &'a [Prior], mut log_evidence: impl FnMut(&[f64]) -> f64) -> Self {
+    pub fn new(priors: &'a [Prior]) -> Self {
         let size = priors.len();
         let mode = DVector::from_fn(size, |i, _| priors[i].median.ln());
-        let mut found = Self { priors, mode, covariance: DMatrix::identity(size, size) * 0.04 };
+        Self { priors, mode, covariance: DMatrix::identity(size, size) * 0.04 }
+    }
+
+    /// Climbs by Newton's method. Points that share their first spread are visited together.
+    pub fn climb(self, mut log_evidence: impl FnMut(&[f64]) -> f64) -> Self {
+        let (size, mut found) = (self.priors.len(), self);
         for _ in 0..30 {
             let step = found.covariance.diagonal().map(|variance| variance.sqrt().clamp(0.02, 0.4));
             // Central differences need each axis, and each pair of axes, in both directions.
@@ -81,7 +88,7 @@ impl<'a> Spreads<'a> {
         self.mode.iter().map(|log| log.exp()).collect()
     }
 
-    /// Three points on each axis, in one list for each value of the first spread.
+    /// Three points on each axis that is in any doubt, in one list for each value of the first spread.
     pub fn rule(&self) -> Vec<Vec<Point>> {
         let size = self.priors.len();
         let root = self
@@ -89,8 +96,13 @@ impl<'a> Spreads<'a> {
             .clone()
             .cholesky()
             .map_or_else(|| DMatrix::zeros(size, size), |c| c.l());
+        let nodes = |axis: usize| {
+            if root.column(axis).amax() < SETTLED { &[(0.0, 1.0)][..] } else { &HERMITE_3 }
+        };
+        let points_after =
+            |axis: usize| (axis + 1..size).map(|later| nodes(later).len()).product::<usize>();
         let point = |number: usize| {
-            let node = |axis: usize| HERMITE_3[number / 3usize.pow((size - 1 - axis) as u32) % 3];
+            let node = |axis: usize| nodes(axis)[number / points_after(axis) % nodes(axis).len()];
             let logs = &self.mode + &root * DVector::from_fn(size, |axis, _| node(axis).0);
             let rule: f64 = (0..size).map(node).map(|(z, weight)| weight.ln() + z * z / 2.0).sum();
             Point {
@@ -98,7 +110,9 @@ impl<'a> Spreads<'a> {
                 log_weight: rule + self.log_prior(&logs),
             }
         };
-        let third = 3usize.pow(size as u32 - 1);
-        (0..3).map(|first| (first * third..(first + 1) * third).map(point).collect()).collect()
+        let each = points_after(0);
+        (0..nodes(0).len())
+            .map(|first| (first * each..(first + 1) * each).map(point).collect())
+            .collect()
     }
 }

@@ -2,21 +2,21 @@
 
 use super::definitions::{commit, current};
 use super::get;
-use crate::attribution;
+use crate::attribution::{self, Import, Imported};
 use crate::base::{Caller, Result, check_length, limits, require};
 use crate::counts::ImportRow;
 use crate::engine::Engine;
 use crate::store::schema::import_digest;
 
-/// Returns whether this import had been made already.
 pub async fn import(
     engine: &Engine,
     caller: &Caller,
     id: &str,
     import_id: String,
     rows: Vec<ImportRow>,
-    dry_run: bool,
-) -> Result<bool> {
+    replaces: bool,
+    is_dry_run: bool,
+) -> Result<Imported> {
     require(!import_id.is_empty(), "import_id", || {
         "is required, so that sending the import again adds nothing".into()
     })?;
@@ -27,11 +27,12 @@ pub async fn import(
     let (counts, digest) =
         (ImportRow::counts(&rows, &experiment, engine.now())?, import_digest(&rows)?);
     let has_segments = rows.iter().any(|row| !row.segment.is_root());
-    let is_repeat = commit(engine, move |transaction| {
+    let import = Import { id: import_id, digest, counts, replaces, is_dry_run };
+    let imported = commit(engine, move |transaction| {
         current(transaction, &experiment.id, &experiment.etag())?;
-        attribution::import(transaction, experiment.uid, &import_id, digest, &counts, dry_run)
+        attribution::import(transaction, experiment.uid, &import)
     });
-    let (is_repeat, now) = (is_repeat.await?, engine.now());
+    let (imported, now) = (imported.await?, engine.now());
     if has_segments && state.beliefs().models.segments.is_none() {
         // These may be its first segments, which the very next choice should know of.
         engine
@@ -41,5 +42,5 @@ pub async fn import(
             })
             .await?;
     }
-    Ok(is_repeat)
+    Ok(imported)
 }

@@ -63,7 +63,8 @@ fn merged(events: Vec<Event>) -> Vec<Event> {
                     if let Event::Counted(_, sum) = &mut kept[*index.get()] {
                         sum.tally += count.tally;
                         sum.excess += count.excess;
-                        sum.withdrawn += count.withdrawn;
+                        sum.withdrawn.conversions += count.withdrawn.conversions;
+                        sum.withdrawn.exposures += count.withdrawn.exposures;
                         sum.time = sum.time.max(count.time);
                     }
                     continue;
@@ -100,46 +101,7 @@ pub fn decode(shard: Shard, offset: u64, mut bytes: &[u8]) -> Result<LogEntry> {
 
 fn write_event(event: Event) -> v2::Event {
     let kind = match event {
-        Event::Counted(
-            uid,
-            Count {
-                period,
-                time,
-                candidates,
-                variant,
-                segment,
-                tally,
-                delay,
-                excess,
-                group,
-                metric,
-                shared_with,
-                stratum,
-                withdrawn,
-                slot,
-                attributes,
-            },
-        ) => Kind::Counted(v2::Count {
-            experiment: uid.0,
-            period: period.0,
-            time: time.0,
-            variant: variant.0,
-            segment: segment.as_bytes().into(),
-            exposures: tally.exposures,
-            conversions: tally.conversions,
-            value: tally.value,
-            value_square: tally.value_square,
-            candidates: candidates.0,
-            group: write_group(group),
-            metric: metric.0.into(),
-            shared_with: shared_with.0,
-            stratum: stratum.0,
-            slot: slot.into(),
-            attributes: attributes.as_bytes().into(),
-            withdrawn,
-            delay: delay.map(|delay| delay.0.into()),
-            excess: (excess != Excess::default()).then(|| write_excess(&(variant, excess))),
-        }),
+        Event::Counted(uid, count) => Kind::Counted(write_count(uid, count)),
         Event::Defined(id) => Kind::Defined(id.to_string()),
         Event::Restored => Kind::Restored(true),
     };
@@ -148,28 +110,90 @@ fn write_event(event: Event) -> v2::Event {
 
 fn read_event(kind: Kind) -> Result<Event> {
     Ok(match kind {
-        Kind::Counted(stored) => {
-            let v2::Count { exposures, conversions, value, value_square, .. } = stored;
-            let count = Count {
-                period: Timestamp(stored.period),
-                time: Timestamp(stored.time),
-                variant: VariantNo(stored.variant),
-                segment: Segment::from_bytes(&stored.segment),
-                tally: Tally { exposures, conversions, value, value_square },
-                candidates: CandidateSet(stored.candidates),
-                group: read_group(stored.group)?,
-                metric: read_metric(stored.metric)?,
-                shared_with: MetricSet(stored.shared_with & !MetricSet::GOAL.0),
-                withdrawn: stored.withdrawn,
-                stratum: Stratum(stored.stratum),
-                slot: stored.slot.try_into().map_err(unreadable)?,
-                attributes: Attributes::from_bytes(&stored.attributes),
-                delay: stored.delay.map(read_delay).transpose()?,
-                excess: stored.excess.map(|excess| read_excess(excess).1).unwrap_or_default(),
-            };
-            Event::Counted(Uid(stored.experiment), count)
-        }
+        Kind::Counted(stored) => Event::Counted(Uid(stored.experiment), read_count(stored)?),
         Kind::Defined(id) => Event::Defined(Id::parse("id", &id).map_err(unreadable)?),
         Kind::Restored(_) => Event::Restored,
+    })
+}
+
+impl super::migration::FromV1 for v2::ImportedCounts {}
+
+impl super::Record for Vec<Count> {
+    type Message = v2::ImportedCounts;
+
+    fn to_message(&self) -> v2::ImportedCounts {
+        v2::ImportedCounts {
+            counts: self.iter().map(|count| write_count(Uid(0), count.clone())).collect(),
+        }
+    }
+
+    fn from_message(stored: v2::ImportedCounts) -> Result<Self> {
+        stored.counts.into_iter().map(read_count).collect()
+    }
+}
+
+fn write_count(uid: Uid, count: Count) -> v2::Count {
+    let Count {
+        period,
+        time,
+        candidates,
+        variant,
+        segment,
+        tally,
+        delay,
+        excess,
+        group,
+        metric,
+        shared_with,
+        stratum,
+        withdrawn,
+        slot,
+        attributes,
+    } = count;
+    v2::Count {
+        experiment: uid.0,
+        period: period.0,
+        time: time.0,
+        variant: variant.0,
+        segment: segment.as_bytes().into(),
+        exposures: tally.exposures,
+        conversions: tally.conversions,
+        value: tally.value,
+        value_square: tally.value_square,
+        candidates: candidates.0,
+        group: write_group(group),
+        metric: metric.0.into(),
+        shared_with: shared_with.0,
+        stratum: stratum.0,
+        slot: slot.into(),
+        attributes: attributes.as_bytes().into(),
+        withdrawn: withdrawn.conversions,
+        withdrawn_exposures: withdrawn.exposures,
+        delay: delay.map(|delay| delay.0.into()),
+        excess: (excess != Excess::default()).then(|| write_excess(&(variant, excess))),
+    }
+}
+
+fn read_count(stored: v2::Count) -> Result<Count> {
+    let v2::Count { exposures, conversions, value, value_square, .. } = stored;
+    Ok(Count {
+        period: Timestamp(stored.period),
+        time: Timestamp(stored.time),
+        variant: VariantNo(stored.variant),
+        segment: Segment::from_bytes(&stored.segment),
+        tally: Tally { exposures, conversions, value, value_square },
+        candidates: CandidateSet(stored.candidates),
+        group: read_group(stored.group)?,
+        metric: read_metric(stored.metric)?,
+        shared_with: MetricSet(stored.shared_with & !MetricSet::GOAL.0),
+        withdrawn: crate::counts::Withdrawn {
+            conversions: stored.withdrawn,
+            exposures: stored.withdrawn_exposures,
+        },
+        stratum: Stratum(stored.stratum),
+        slot: stored.slot.try_into().map_err(unreadable)?,
+        attributes: Attributes::from_bytes(&stored.attributes),
+        delay: stored.delay.map(read_delay).transpose()?,
+        excess: stored.excess.map(|excess| read_excess(excess).1).unwrap_or_default(),
     })
 }

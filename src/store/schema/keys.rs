@@ -7,6 +7,7 @@ use crate::attribution::{
     Assignment, AssignmentKey, AttributionState, Impression, Link, Ranking, UnitHash, VisitorEvent,
 };
 use crate::base::{NamedKey, Shard, Timestamp, Uid};
+use crate::counts::Count;
 use crate::experiment::{Experiment, Revision};
 use crate::store::Offsets;
 
@@ -193,6 +194,15 @@ pub fn unmatched_events(uid: Uid) -> TypedKey<Vec<UnmatchedEvent>> {
 /// The digest of the rows of an import.
 pub fn import(uid: Uid, import_id: &str) -> TypedKey<[u8; 32]> {
     key(Collection::Imports, &[&uid.0.to_be_bytes(), blake3::hash(import_id.as_bytes()).as_bytes()])
+}
+
+/// What has been imported for the time, the metric and the segment of `count`.
+pub fn imported(uid: Uid, count: &Count) -> TypedKey<Vec<Count>> {
+    let digest = blake3::hash(&[&[count.metric.0], count.segment.as_bytes()].concat());
+    key(
+        Collection::Imports,
+        &[&uid.0.to_be_bytes(), &count.period.0.to_be_bytes(), &digest.as_bytes()[..16]],
+    )
 }
 
 pub fn assignment(

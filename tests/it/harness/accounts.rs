@@ -42,5 +42,5 @@ pub fn simulated(keywords: usize, mean_rate: f64, seed: u64) -> (Account, Vec<(f
     let groups =
         (0..groups).map(|g| vec![format!("campaign {}", g / 20), format!("group {g}")]).collect();
     let levels = vec!["Campaign".into(), "Ad group".into()];
-    (Account { levels, kind: "Keyword".into(), groups, id_names: Vec::new(), keywords }, truths)
+    (Account { levels, kind: "Keyword".into(), groups, keywords, ..Account::default() }, truths)
 }
