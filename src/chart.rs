@@ -9,6 +9,9 @@ const TOP: f64 = 26.0;
 const BOTTOM: f64 = 216.0;
 const LEGEND_TOP: f64 = BOTTOM + 58.0;
 
+/// How many characters fit in a third of the legend, and in a whole line of it.
+const SHORT_NAME: usize = 16;
+const LEGEND_LINE: usize = 52;
 /// Okabe and Ito's colours, which stay apart for colour-blind readers. Dashes tell lines apart too.
 const COLOURS: [&str; 6] = ["#0b7fc2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9"];
 const DASHES: [&str; 6] = ["none", "7 3", "2 3", "10 3 2 3", "4 4", "12 4"];
@@ -34,11 +37,18 @@ pub struct Series {
     pub name: String,
     pub points: Vec<(f64, f64)>,
     pub is_dots: bool,
+    /// Picks its colour and its dashes. By default its place does.
+    pub style: Option<usize>,
 }
 
 impl Series {
     pub fn line(name: impl Into<String>, points: impl IntoIterator<Item = (f64, f64)>) -> Self {
-        Self { name: name.into(), points: points.into_iter().collect(), is_dots: false }
+        Self {
+            name: name.into(),
+            points: points.into_iter().collect(),
+            is_dots: false,
+            style: None,
+        }
     }
 }
 
@@ -143,7 +153,16 @@ impl Chart<'_> {
             };
             series.points.iter().enumerate().map(step).collect()
         };
-        let height = LEGEND_TOP + 18.0 * self.series.len().div_ceil(3) as f64 - 8.0;
+        let columns = if self.series.iter().all(|series| series.name.chars().count() <= SHORT_NAME)
+        {
+            3
+        } else {
+            1
+        };
+        let names: Vec<Vec<String>> =
+            self.series.iter().map(|series| wrapped(&series.name)).collect();
+        let lines_above = |i: usize| names[..i].iter().map(Vec::len).sum::<usize>();
+        let height = LEGEND_TOP + 18.0 * lines_above(names.len()).div_ceil(columns) as f64 - 8.0;
         html! {
             svg xmlns="http://www.w3.org/2000/svg" viewBox={ "0 0 " (WIDTH) " " (height) } role="img"
                 font-family="system-ui, sans-serif" font-size="13" fill="currentColor" {
@@ -160,21 +179,22 @@ impl Chart<'_> {
                     text x=(x(tick)) y=(BOTTOM + 18.0) text-anchor="middle" { (label) }
                 }
                 @for (i, series) in self.series.iter().take(MOST_SERIES).enumerate() {
-                    @let (left, line) = (8.0 + 158.0 * (i % 3) as f64, LEGEND_TOP + 18.0 * (i / 3) as f64);
+                    @let (left, line) = (8.0 + 158.0 * (i % columns) as f64, LEGEND_TOP + 18.0 * (lines_above(i) / columns) as f64);
+                    @let style = series.style.unwrap_or(i);
                     @let is_dots = series.is_dots || series.points.len() == 1;
-                    g fill="none" stroke=(COLOURS[i]) stroke-width=(if is_dots { 5 } else { 2 })
+                    g fill="none" stroke=(COLOURS[style % MOST_SERIES]) stroke-width=(if is_dots { 5 } else { 2 })
                         stroke-linecap=[is_dots.then_some("round")] stroke-linejoin="round"
-                        stroke-dasharray=[(!is_dots).then_some(DASHES[i])] {
+                        stroke-dasharray=[(!is_dots).then_some(DASHES[(style + style / MOST_SERIES) % MOST_SERIES])] {
                         path d=(path(series)) opacity=[series.is_dots.then_some(0.55)] {}
                         path d={ "M" (left) " " (line - 4.0) (if is_dots { "m12 0h0" } else { "h24" }) } {}
                     }
-                    text x=(left + 30.0) y=(line) { title { (series.name) } (shortened(&series.name)) }
+                    text { @for (part, below) in names[i].iter().zip(0..) { tspan x=(left + 30.0) y=(line + 18.0 * f64::from(below)) { (part) } } }
                 }
             }
         }
     }
 }
 
-fn shortened(name: &str) -> String {
-    if name.chars().count() <= 17 { name.into() } else { format!("{name:.16}…") }
+fn wrapped(name: &str) -> Vec<String> {
+    name.chars().collect::<Vec<_>>().chunks(LEGEND_LINE).map(String::from_iter).collect()
 }

@@ -21,6 +21,17 @@ pub fn percent(share: f64) -> String {
     format!("{}%", amount(share * 100.0))
 }
 
+/// An expected loss, of value or of the rate. One that is next to nothing says so.
+pub fn loss(loss: f64, is_value: bool) -> String {
+    match (is_value, loss) {
+        (_, 0.0) => "0".into(),
+        (true, ..1e-4) => "<0.0001".into(),
+        (true, _) => amount(loss),
+        (false, ..1e-6) => "<0.0001%".into(),
+        (false, _) => percent(loss),
+    }
+}
+
 /// A probability, which never rounds to certainty.
 pub fn chance(probability: f64) -> String {
     match probability {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 
-use super::difference::differences;
+use super::history::changes;
 use super::output::{Output, read_file, to_json};
 use super::remote::Remote;
 use crate::base::Role;
@@ -84,7 +84,7 @@ impl Apply {
             client.apply_experiments(request).await?.into_inner().results
         {
             let after = after.unwrap_or_default();
-            let changes = differences(before.as_ref(), &after)?;
+            let changes = changes(before.as_ref(), &after)?;
             let action = match (&before, changes.is_empty()) {
                 (None, _) => "created",
                 (_, true) => "unchanged",

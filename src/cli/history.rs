@@ -2,12 +2,21 @@
 
 use anyhow::Result;
 
-use super::difference::differences;
 use super::output::{Output, table, word};
 use super::remote::Remote;
 use crate::base::Role;
-use crate::experiment::Draft;
+use crate::experiment::{Difference, Draft, differences};
 use crate::proto;
+
+pub fn changes(
+    before: Option<&proto::Experiment>,
+    after: &proto::Experiment,
+) -> Result<Vec<Difference>> {
+    Ok(differences(
+        before.cloned().map(Draft::try_from).transpose()?.as_ref(),
+        &after.clone().try_into()?,
+    ))
+}
 
 #[derive(clap::Args)]
 pub struct Get {
@@ -81,7 +90,7 @@ impl History {
             let (after, before) =
                 (revision.experiment.clone().unwrap_or_default(), all.revisions.get(index + 1));
             let changes =
-                before.map(|before| differences(before.experiment.as_ref(), &after)).transpose()?;
+                before.map(|before| changes(before.experiment.as_ref(), &after)).transpose()?;
             let mut changes: Vec<String> = changes
                 .iter()
                 .flatten()

@@ -5,7 +5,7 @@ mod backup;
 mod bids;
 mod counts;
 mod demo;
-mod difference;
+
 mod evaluate;
 mod events;
 mod history;

@@ -6,7 +6,7 @@ use super::output::{Output, assignment, table};
 use super::remote::Remote;
 use crate::base::Role;
 use crate::experiment::check_prior;
-use crate::figures::{amount, between, chance, count, lift, percent, time_left};
+use crate::figures::{amount, between, chance, count, lift, loss, percent, time_left};
 use crate::proto;
 
 use crate::stats::Beta;
@@ -101,10 +101,7 @@ pub fn describe(report: &proto::Report, extra: (&str, &[String])) -> String {
             Some(("Lift", against(lift(v.lift)))),
             Some(("95% interval", against(between(lift, v.lift_low, v.lift_high)))),
             Some(("Wins", live(chance(v.win_probability)))),
-            Some((
-                "Expected loss",
-                live(if has_value { amount(v.expected_loss) } else { percent(v.expected_loss) }),
-            )),
+            Some(("Expected loss", live(loss(v.expected_loss, has_value)))),
             extra.1.get(i).map(|cell| (extra.0, cell.clone())),
         ];
         counts.into_iter().chain(estimates.into_iter().filter(|_| has_data)).flatten().unzip()
@@ -213,7 +210,7 @@ impl ReportArgs {
 pub struct SegmentsArgs {
     #[command(flatten)]
     top: ScopeArgs,
-    /// Puts first those whose winner most surely differs from their parent's, not the busiest
+    /// Puts first those whose winner most surely differs from that above them, not the busiest
     #[arg(long, help_heading = None)]
     different: bool,
     /// How many to list, up to 1,000
@@ -252,7 +249,7 @@ impl SegmentsArgs {
             ]
         };
         let header =
-            ["Segment", "Leader", "Wins", "Differs from parent", "Exposures", "Conversions"];
+            ["Segment", "Leader", "Wins", "Differs from above", "Exposures", "Conversions"];
         out.show_message(
             &page,
             match page.segments.is_empty() {

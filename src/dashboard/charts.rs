@@ -37,7 +37,14 @@ pub fn all(
     shown.truncate(MOST_SERIES);
     shown.sort_unstable();
     let lines = |points: &dyn Fn(usize) -> Vec<(f64, f64)>| {
-        shown.iter().map(|&k| Series::line(report.variants[k].id.as_str(), points(k))).collect()
+        let style = |k: usize| Some(experiment.variants[k].number.0 as usize);
+        shown
+            .iter()
+            .map(|&k| Series {
+                style: style(k),
+                ..Series::line(report.variants[k].id.as_str(), points(k))
+            })
+            .collect()
     };
     let over_time = |title, of: fn(&Snapshot) -> &[f64]| Chart {
         title,

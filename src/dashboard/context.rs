@@ -99,8 +99,10 @@ impl Dashboard {
             .same_site(SameSite::Lax)
             .secure(self.serves_tls || is_https)
             .max_age(cookie::time::Duration::milliseconds(key.map_or(0, |_| SESSION_LASTS.0)));
-        let is_ours =
-            next.starts_with("/experiment?") && next.bytes().all(|byte| byte.is_ascii_graphic());
+        let is_ours = ["/experiment?", "/edit?", "/history?", "/keys", "/new", "/visitor"]
+            .iter()
+            .any(|page| next.starts_with(page))
+            && next.bytes().all(|byte| byte.is_ascii_graphic());
         ([(header::SET_COOKIE, cookie.to_string())], Redirect::to(if is_ours { next } else { "/" }))
             .into_response()
     }

@@ -1,57 +1,80 @@
-//! The page of one experiment, or of one of its segments.
+//! The page of one experiment, or of some of its visitors.
 
 use std::sync::Arc;
 
 use axum::extract::{Query, State};
 use maud::{Markup, html};
 
-use super::actions::{self, Controls};
+use super::controls::Controls;
 use super::layout::{self, Failure, HtmlPage, badges};
-use super::segments::{self, Location};
+use super::location::Location;
 use super::session::Session;
-use super::{Dashboard, charts};
-use crate::base::Timestamp;
-use crate::engine::admin;
-use crate::experiment::Experiment;
-use crate::figures::{amount, between, chance, count, lift, percent, time_left};
-use crate::report::{HoldoutReport, Report, Snapshot, VariantReport, VerdictState};
+use super::{Dashboard, charts, history, results, segments};
+use crate::base::{Error, Result, Timestamp};
+use crate::engine::{Engine, admin};
+use crate::experiment::{Experiment, LifecycleState, Mode};
+use crate::figures::time_left;
+use crate::report::{Report, Scope, Snapshot, VerdictState};
 
 const SNAPSHOTS: usize = 60;
-const ROWS_IN_VIEW: usize = 9;
+const LATEST_REVISIONS: usize = 5;
+
+/// Why a button did nothing, and what had been typed for a new variant.
+pub struct Refusal {
+    pub message: String,
+    pub typed: Option<[String; 2]>,
+}
 
 pub async fn page(
     State(dashboard): State<Arc<Dashboard>>,
     session: Session,
     Query(query): Query<Vec<(String, String)>>,
 ) -> Result<HtmlPage, Failure> {
-    let (engine, location) = (&dashboard.engine, Location::from_query(query)?);
+    Ok(render(&dashboard.engine, session, Location::from_query(query)?, None).await?)
+}
+
+pub async fn render(
+    engine: &Engine,
+    session: Session,
+    location: Location,
+    refusal: Option<Refusal>,
+) -> Result<HtmlPage> {
     let (state, now) = (admin::get(engine, &session.caller, &location.id).await?, engine.now());
+    let scope = Scope {
+        segment: location.segment.clone(),
+        attributes: state.experiment().settings.filter_by(location.attributes.clone())?,
+    };
+    let revisions = history::read(engine, &state.experiment(), 0, LATEST_REVISIONS).await?;
     let render = move || {
         let below = segments::table(&state, &location, now)?;
-        state.analyse(&location.segment.clone().into(), now, |analysis| {
+        state.analyse(&scope, now, |analysis| {
+            if !location.is_whole() && analysis.timeline.total().exposures == 0 {
+                return Err(Error::NotFound(format!("experiment \"{}\" has had no such visitors", location.id)));
+            }
             let (experiment, report) = (analysis.experiment, Report::of(analysis));
             // Each snapshot is a fit of its own, so a wide experiment gets fewer.
-            let snapshots = Snapshot::series(analysis,(SNAPSHOTS * 50 / experiment.variants.len()).clamp(6, SNAPSHOTS));
-            // They act on the whole experiment, which a segment's page would not suggest.
-            let controls = (session.can_edit() && location.segment.is_root()).then_some(Controls { session: &session, experiment, now });
+            let snapshots = Snapshot::series(analysis, (SNAPSHOTS * 50 / experiment.variants.len()).clamp(6, SNAPSHOTS));
+            // They act on the whole experiment, which the page of a part would not suggest.
+            let controls = (session.can_edit() && location.is_whole()).then_some(Controls { session: &session, experiment, now });
+            let typed = refusal.as_ref().and_then(|refusal| refusal.typed.as_ref()).map(|typed| typed.each_ref().map(String::as_str));
             let content = html! {
                 #heading data-live { (heading(experiment, &location, controls, now)) }
+                @if let Some(refusal) = &refusal { p.problem role="alert" { (refusal.message) } }
                 #results data-live {
-                    p.verdict.stop[report.verdict.state == VerdictState::Stop] { (report.verdict.summary) @if let Some(days) = report.days_left { " " (time_left(days)) } }
-                    @if let Some(HoldoutReport { held_out, lift: Some((gain, (low, high))), .. }) = report.holdout {
-                        p { "Against the " (count(held_out.exposures)) " visitors who were held out, the others did " (lift(gain)) " (" (between(lift, low, high)) ")." }
-                    }
-                    (variants(experiment, &report, controls))
+                    (verdict(experiment, &report, location.is_whole(), now))
+                    (results::goal(experiment, &report, controls))
                 }
-                @if let Some(controls) = controls.filter(|_| !experiment.has_finished(now)) { (actions::add_variant_form(controls)) }
+                @if let Some(controls) = controls.filter(|_| !experiment.has_finished(now)) { (controls.add_variant(typed)) }
+                #beside data-live { (results::beside_the_goal(experiment, &report, &location)) }
                 #charts data-live { (charts::all(experiment, &report, &snapshots, analysis.is_segmented())) }
                 #segments data-live { (below) }
-                (settings(experiment))
+                @if location.is_whole() { #history data-live { (history::latest(experiment, &revisions, LATEST_REVISIONS, controls)) } }
+                details { summary { "As a file" } pre { (experiment.declared().to_toml().unwrap_or_default()) } }
             };
-            layout::page(experiment.id.as_str(), Some(&session), &content)
-        })
+            Ok(layout::page(experiment.id.as_str(), Some(&session), &content))
+        })?
     };
-    Ok(engine.compute(render).await?)
+    engine.compute(render).await
 }
 
 fn heading(
@@ -70,57 +93,35 @@ fn heading(
     }
 }
 
-fn variants(experiment: &Experiment, report: &Report, controls: Option<Controls<'_>>) -> Markup {
-    let (control, has_value) =
-        (experiment.variants.live()[0], experiment.settings.goal.max_value.is_some());
-    let mut rows: Vec<(usize, &VariantReport)> = report.variants.iter().enumerate().collect();
-    let has_data = rows.iter().any(|row| row.1.win_probability > 0.0);
-    let has_capped = rows.iter().any(|row| row.1.capped_count > 0);
-    let is_long = rows.len() > ROWS_IN_VIEW;
-    if is_long {
-        rows.sort_by(|a, b| b.1.win_probability.total_cmp(&a.1.win_probability));
-    }
-    rows.sort_by_key(|(_, variant)| variant.retired);
+/// What to do, why, and how much longer.
+fn verdict(experiment: &Experiment, report: &Report, is_whole: bool, now: Timestamp) -> Markup {
+    let (settings, verdict, state) = (&experiment.settings, &report.verdict, experiment.state(now));
+    let is_due = is_whole
+        && !experiment.has_finished(now)
+        && (verdict.state == VerdictState::Stop
+            || verdict.uneven_split
+            || !verdict.breaches.is_empty());
+    let is_open = is_whole
+        && state == LifecycleState::Running
+        && verdict.state != VerdictState::Stop
+        && experiment.variants.live().len() > 1;
+    let (what, why) =
+        verdict.summary.split_at(verdict.summary.find(": ").map_or(0, |colon| colon + 1));
     html! {
-        .wide tabindex="0" role="region" aria-label="Variants" { table {
-            thead { tr {
-                th.text { "Variant" } th.text { "Chance to be best" } th { "Rate" }
-                @if has_value { th { "Value each" } }
-                th { "Lift" } th { "Expected loss" } th { "Exposures" } th { "Conversions" } th { "Pending" }
-                @if has_capped { th { "Capped" } }
-                @if controls.is_some() { th { "Actions" } }
-            } }
-            tbody { @for (position, variant) in rows {
-                tr.retired[variant.retired] {
-                    th.text scope="row" {
-                        (variant.id) " "
-                        @if position == control { span.badge { "control" } " " }
-                        @if variant.retired { span.badge { "retired" } }
-                        @if experiment.winner().is_some_and(|winner| winner.id == variant.id) { span.badge.running { "winner" } }
-                        @if let Some(payload) = &experiment.variants[position].payload { small.clipped { (format!("{:.200}", payload.to_string())) } }
+        .verdict.stop[is_due] {
+            p { strong { (what) } (why) }
+            @if let (LifecycleState::Scheduled, Some(start)) = (state, settings.start_time) { p.hint { "It starts at " (layout::time(start)) "." } }
+            @if is_open {
+                p.hint {
+                    @match report.days_left {
+                        Some(days) => (time_left(days)),
+                        None if settings.mode == Mode::Bandit => "A bandit needs no end: it moves traffic to the best as it learns.",
+                        None => "How much longer cannot be told yet.",
                     }
-                    td.text { @if has_data && !variant.retired {
-                        progress value=(format!("{:.3}", variant.win_probability)) aria-hidden="true" {} " " (chance(variant.win_probability))
-                    } }
-                    td { @if has_data { (percent(variant.rate)) small { (between(percent, variant.rate_interval.0, variant.rate_interval.1)) } } }
-                    @if let Some(value) = variant.value_per_exposure { td { @if has_data { (amount(value)) } } }
-                    td { @if has_data && position != control { (lift(variant.lift)) small { (between(lift, variant.lift_interval.0, variant.lift_interval.1)) } } }
-                    td { @if has_data && !variant.retired { (if has_value { amount(variant.expected_loss) } else { percent(variant.expected_loss) }) } }
-                    td { (count(variant.exposure_count)) } td { (count(variant.conversion_count)) } td { (count(variant.pending_count)) }
-                    @if has_capped { td { (count(variant.capped_count)) small { (amount(variant.capped_value)) " cut off" } } }
-                    @if let Some(controls) = controls { td { (controls.for_variant(&experiment.variants[position])) } }
+                    @if let Some(end) = settings.end_time { " It takes visitors until " (layout::time(end)) "." }
+                    @if settings.mode == Mode::AbTest && !settings.manual_conclusion { " It concludes by itself." }
                 }
-            } }
-        } }
-        p.hint {
-            @if is_long { "The table scrolls through " (report.variants.len()) " variants, the likeliest first. " }
-            "Small figures are 95% intervals. Lift is against the control. Pending visitors may still convert."
+            }
         }
     }
-}
-
-fn settings(experiment: &Experiment) -> Markup {
-    let mut settings = experiment.settings.clone();
-    settings.assignment_ttl = settings.effective_ttl();
-    html! { details { summary { "Settings" } pre { (toml::to_string(&settings).unwrap_or_default()) } } }
 }

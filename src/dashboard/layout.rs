@@ -1,7 +1,7 @@
 //! What every page shares.
 
 use axum::response::{Html, IntoResponse, Response};
-use maud::{DOCTYPE, Markup, html};
+use maud::{DOCTYPE, Markup, Render, html};
 
 use super::session::Session;
 use crate::api::http_status;
@@ -25,7 +25,14 @@ pub fn page(title: &str, session: Option<&Session>, content: &Markup) -> HtmlPag
             body {
                 header {
                     a.brand href="/" { img src="/assets/icon.svg" alt="" width="22" height="22"; "banditd" }
-                    span #stale role="status" {}
+                    @if let Some(session) = session {
+                        nav aria-label="Main" {
+                            a href="/" { "Experiments" }
+                            a href="/visitor" { "Visitors" }
+                            @if session.require_admin().is_ok() { a href="/keys" { "Keys" } }
+                        }
+                    }
+                    div { span #age.hint {} " " span #stale role="status" {} }
                     @if let Some(session) = session {
                         form method="post" action="/sign-out" {
                             (session.token_field())
@@ -66,11 +73,34 @@ pub fn pager(number: usize, has_more: bool, address: impl Fn(&str) -> String) ->
     }
 }
 
+/// To the minute.
+pub fn time(time: Timestamp) -> String {
+    format!("{:.16} UTC", time.to_string().replace('T', " "))
+}
+
+/// `first` heads the rows' names. A column that is `None` is left out.
+pub fn table(name: &str, first: &str, columns: &[Option<&str>], rows: &Markup) -> Markup {
+    html! {
+        .wide tabindex="0" role="region" aria-label=(name) {
+            table {
+                thead { tr { th { (first) } @for column in columns.iter().flatten() { th { (column) } } } }
+                tbody { (rows) }
+            }
+        }
+    }
+}
+
+/// It carries its column's name, which a narrow screen shows in place of the header.
+pub fn cell(column: Option<&str>, content: Option<impl Render>) -> Markup {
+    html! { @if let Some(column) = column { td data-label=(column) { @if let Some(content) = content { (content) } } } }
+}
+
 pub fn badges(experiment: &Experiment, now: Timestamp) -> Markup {
     let state = experiment.state(now).name();
     html! {
         span.badge.(state) { (state) } " "
         span.badge { (if experiment.settings.mode == Mode::AbTest { "A/B test" } else { "bandit" }) }
+        @if experiment.settings.goal.minimize { " " span.badge { "lower is better" } }
     }
 }
 
@@ -88,7 +118,7 @@ impl IntoResponse for Failure {
         let content = html! {
             section.narrow {
                 h1 { "That did not work" }
-                p.problem role="alert" { (self.0) }
+                p.problem role="alert" { (super::fields::in_words(&self.0)) }
                 a href="/" { "All experiments" }
             }
         };

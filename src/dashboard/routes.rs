@@ -8,7 +8,7 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 
-use super::{Dashboard, actions, experiment, list, sign_in};
+use super::{Dashboard, actions, editing, experiment, history, keys, list, lookup, sign_in};
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
                       connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'";
@@ -18,7 +18,11 @@ pub fn router(dashboard: Arc<Dashboard>) -> Router {
     Router::new()
         .route("/", get(list::page))
         .route("/experiment", get(experiment::page).post(actions::change))
-        .route("/new", get(actions::new).post(actions::create))
+        .route("/new", get(editing::new).post(editing::save))
+        .route("/edit", get(editing::edit).post(editing::save))
+        .route("/history", get(history::page))
+        .route("/keys", get(keys::page).post(keys::change))
+        .route("/visitor", get(lookup::page).post(lookup::look_up))
         .route("/sign-in", get(sign_in::accept_invitation).post(sign_in::sign_in))
         .route("/sign-out", post(sign_in::sign_out))
         .route("/assets/dashboard.css", asset("text/css", include_str!("assets/dashboard.css")))

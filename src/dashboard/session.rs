@@ -43,6 +43,13 @@ impl Session {
         })
     }
 
+    pub fn require_admin(&self) -> Result<(), Error> {
+        (self.caller.role == Role::Admin)
+            .then_some(())
+            .ok_or_else(|| Error::Denied("only an admin manages keys".into()))?;
+        self.caller.require_full_reach()
+    }
+
     pub fn require_token(&self, token: &str) -> Result<(), Error> {
         let stale = || {
             Error::Denied(

@@ -162,6 +162,19 @@ impl Experiment {
         Draft { id: self.id.clone(), settings: self.settings.clone(), variants }
     }
 
+    /// What a user has set: without the variants that are retired, or that joined by being offered.
+    pub fn declared(&self) -> Draft {
+        let own = self.variants.iter().filter(|variant| {
+            variant.is_live()
+                && (variant.offered.is_none() || variant.number == self.variants.control().number)
+        });
+        Draft {
+            id: self.id.clone(),
+            settings: self.settings.clone(),
+            variants: own.map(Variant::draft).collect(),
+        }
+    }
+
     /// The position of the variant called `id`, live or retired.
     pub fn find(&self, id: &str) -> Result<usize> {
         self.variants.position_of(id).ok_or_else(|| {

@@ -3,6 +3,7 @@
 mod allocation;
 mod compatibility;
 mod definition;
+mod difference;
 mod draft;
 mod eligibility;
 mod goal;
@@ -19,6 +20,7 @@ mod variants;
 pub use allocation::{Group, Holdout, Layer, SPLITS_KEPT, Split};
 pub use compatibility::Evidence;
 pub use definition::Experiment;
+pub use difference::{Difference, differences};
 pub use draft::Draft;
 pub use eligibility::{CandidateSet, Candidates, Eligibility, Reason, Visit};
 pub use goal::{Goal, GoalKind};

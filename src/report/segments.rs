@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::base::{Id, Segment};
 use crate::counts::{SegmentNode, SegmentTree};
 use crate::experiment::Experiment;
-use crate::model::CurrentModels;
+use crate::model::{CurrentModels, SegmentModel};
 use crate::stats::pooling::NodePosterior;
 use crate::stats::{Beta, Contest, Direction};
 
@@ -13,7 +13,8 @@ use crate::stats::{Beta, Contest, Direction};
 pub enum SegmentOrder {
     #[default]
     Traffic,
-    /// By the probability that a segment's best variant is not its parent's leader.
+    /// By the probability that a segment's best variant is not its parent's leader, or not that of
+    /// the segment whose list this is.
     Difference,
 }
 
@@ -37,12 +38,13 @@ pub fn list_segments(
     order: SegmentOrder,
     ranks: Range<usize>,
 ) -> Vec<SegmentSummary> {
+    let model = models.of(top);
+    let overall = leader(experiment, model, model.above(&model.scores.tree, top));
     let Some(top) = segments.find(top) else { return Vec::new() };
     let key = |node: &SegmentNode| match order {
         SegmentOrder::Traffic => node.exposures as f64,
         SegmentOrder::Difference => {
-            let (wins, parents_leader) = win_probabilities(experiment, models, &node.path);
-            -wins[parents_leader]
+            summarise(experiment, models, node, overall).differs_probability
         }
     };
     let below = segments.subtree(top).into_iter().skip(1);
@@ -55,13 +57,15 @@ pub fn list_segments(
     }
     ranked.sort_unstable_by(ahead);
     let page = ranked.into_iter().skip(ranks.start);
-    page.map(|(_, node)| summarise(experiment, models, &segments.nodes[node])).collect()
+    page.map(|(_, node)| summarise(experiment, models, &segments.nodes[node], overall)).collect()
 }
 
+/// `overall` is the index of the live variant that leads above all that are listed.
 fn summarise(
     experiment: &Experiment,
     models: &CurrentModels,
     node: &SegmentNode,
+    overall: usize,
 ) -> SegmentSummary {
     let (wins, parents_leader) = win_probabilities(experiment, models, &node.path);
     let leader = Direction::Maximize.best(wins.iter().copied());
@@ -72,7 +76,7 @@ fn summarise(
         children: node.children,
         leader: experiment.variants[experiment.variants.live()[leader]].id.clone(),
         win_probability: wins[leader],
-        differs_probability: (1.0 - wins[parents_leader]).max(0.0),
+        differs_probability: (1.0 - wins[parents_leader].min(wins[overall])).max(0.0),
     }
 }
 
@@ -84,15 +88,31 @@ fn win_probabilities(
 ) -> (Vec<f64>, usize) {
     let variants = || experiment.variants.live().iter().map(|&k| &experiment.variants[k]);
     let (model, direction) = (models.of(path), experiment.settings.goal.direction());
-    let (fit, tree) = (&model.scores, &model.scores.tree);
-    let beliefs = |posterior: NodePosterior| -> Vec<Beta> {
-        let of = |column| fit.estimate(&posterior, column);
-        variants().map(|variant| fit.belief(model.estimate(fit, variant, of))).collect()
-    };
+    let tree = &model.scores.tree;
     let (own, above) = match model.group(path.as_bytes()).zip(path.parent()) {
-        Some((group, parent)) => (beliefs(tree.posterior(group)), model.above(tree, &parent)),
+        Some((group, parent)) => {
+            (beliefs(experiment, model, tree.posterior(group)), model.above(tree, &parent))
+        }
         None => (model.scores(path, variants()).collect(), model.above(tree, path)),
     };
-    let parents_leader = direction.best(beliefs(above).iter().map(|belief| belief.mean()));
-    (Contest::of(&own, direction).win_probability, parents_leader)
+    (Contest::of(&own, direction).win_probability, leader(experiment, model, above))
+}
+
+fn beliefs(experiment: &Experiment, model: &SegmentModel, posterior: NodePosterior) -> Vec<Beta> {
+    let (fit, variants) = (&model.scores, &experiment.variants);
+    variants
+        .live()
+        .iter()
+        .map(|&k| {
+            fit.belief(model.estimate(fit, &variants[k], |column| fit.estimate(&posterior, column)))
+        })
+        .collect()
+}
+
+fn leader(experiment: &Experiment, model: &SegmentModel, posterior: NodePosterior) -> usize {
+    experiment
+        .settings
+        .goal
+        .direction()
+        .best(beliefs(experiment, model, posterior).iter().map(|belief| belief.mean()))
 }

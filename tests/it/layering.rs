@@ -29,7 +29,7 @@ const LAYERS: &[(&str, &str)] = &[
     ("api", "base experiment counts attribution report engine"),
     ("api::admission", "keys message packing"),
     ("api::wire", "json proto"),
-    ("dashboard", "base stats chart figures experiment report engine api"),
+    ("dashboard", "base stats chart figures experiment attribution report engine api"),
     ("server", "base store engine api dashboard"),
     ("simulate", "base stats experiment counts attribution model report engine"),
     ("evaluate", "base table"),

@@ -97,7 +97,7 @@ fn a_budget_lowers_the_clicks_that_are_worth_least_and_says_what_it_assumes() {
     // The brand's 5,000 clicks at 0.30 become 12,500 at 0.75, and the red shoes' 2,000 at 1.50 become 1,333 at 1.
     assert_eq!(
         bound(bids(1_000))[..4],
-        ["1.0 max bid", "0.01 daily budget", "1.0 max bid", "0.68 daily budget"]
+        ["1.0 max bid", "0.01 daily budget", "free", "0.68 daily budget"]
     );
     assert!(
         Folder::new()

@@ -1,21 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { openBrowser, startServer } from "./harness.js";
-
-async function signedIn(t, key, path = "/", options = {}) {
-  const server = await startServer(t);
-  await server.create("e");
-  const { page, errors } = await openBrowser(t, options);
-  page.on("dialog", (dialog) => dialog.accept());
-  await page.goto(server.url + path);
-  await page.keyboard.type(key);
-  await Promise.all([page.waitForEvent("load"), page.keyboard.press("Enter")]);
-  const press = (name) => Promise.all([page.waitForEvent("load"), page.getByRole("button", { name, exact: true }).click()]);
-  return { server, page, errors, press };
-}
-
-const rows = (counts, extra) => counts.map(([variantId, conversionCount, exposureCount]) => ({ variantId, conversionCount, exposureCount, ...extra }));
+import { rows, signedIn } from "./harness.js";
 
 test("signing in takes the right key, leads on to the page that was asked for, and ends", async (t) => {
   const { page, press } = await signedIn(t, "browser", "/experiment?id=e");
@@ -30,11 +16,14 @@ test("signing in takes the right key, leads on to the page that was asked for, a
 test("an admin creates, pauses, resumes, adds, retires and concludes", async (t) => {
   const { server, page, errors, press } = await signedIn(t, "admin", "/");
   await page.getByRole("link", { name: "New experiment" }).click();
-  await page.getByLabel("Id", { exact: true }).fill("e");
-  await page.getByLabel("Variants").fill('plain\nbold={"size": 3}');
+  await page.getByLabel("Experiment id").fill("e");
+  const variant = (number, label) => page.getByRole("group", { name: `Variant ${number}` }).getByLabel(label, { exact: true });
+  await variant(1, "Id").fill("plain");
+  await variant(3, "Id").fill("bold");
+  await variant(3, "Payload").fill('{"size": 3}');
   await press("Create");
   assert.match(await page.getByRole("alert").textContent(), /exists already/);
-  await page.getByLabel("Id", { exact: true }).fill("made");
+  await page.getByLabel("Experiment id").fill("made");
   await press("Create");
   const stored = () => server.call("GetExperiment", { experimentId: "made" });
   await press("Pause");

@@ -15,6 +15,33 @@ export const BINARY = process.env.BANDITD ?? "target/debug/banditd";
 const CHROMIUM = process.env.CHROMIUM ?? "/usr/bin/chromium";
 export const OPEN = { browserAccess: "BROWSER_ACCESS_CHOOSE_AND_REWARD", goal: { event: "buy" } };
 
+export function scratch(t) {
+  const folder = mkdtempSync(`${tmpdir()}/banditd-`);
+  t.after(() => rmSync(folder, { recursive: true, force: true, maxRetries: 10 }));
+  return folder;
+}
+
+export async function freePort() {
+  const server = createServer();
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  const { port } = server.address();
+  await once(server.close(), "close");
+  return port;
+}
+
+/** Runs a program until the test ends. */
+export function start(t, program, flags, stdout = "ignore") {
+  const child = spawn(program, flags, { stdio: ["ignore", stdout, "inherit"] });
+  const exited = once(child, "exit");
+  t.after(() => (child.kill(), exited));
+  return child;
+}
+
+export async function startDemo(t) {
+  const demo = start(t, BINARY, ["demo", "--json", "--listen", "127.0.0.1:0"], "pipe");
+  return JSON.parse((await once(createInterface(demo.stdout), "line"))[0]);
+}
+
 /** Each role's key is the role's name. */
 export async function startServer(t, settings = {}) {
   const directory = mkdtempSync(`${tmpdir()}/banditd-`);
@@ -59,6 +86,25 @@ export async function openBrowser(t, options = {}) {
   page.on("console", (message) => /Content Security Policy/.test(message.text()) && errors.push(message.text()));
   return { page, errors };
 }
+
+export async function signIn(page, url, key) {
+  page.on("dialog", (dialog) => dialog.accept());
+  await page.goto(url);
+  await page.keyboard.type(key);
+  await Promise.all([page.waitForEvent("load"), page.keyboard.press("Enter")]);
+}
+
+/** A server with the experiment `e`, and a page of its dashboard. */
+export async function signedIn(t, key, path = "/", options = {}) {
+  const server = await startServer(t);
+  await server.create("e");
+  const { page, errors } = await openBrowser(t, options);
+  await signIn(page, server.url + path, key);
+  const press = (name) => Promise.all([page.waitForEvent("load"), page.getByRole("button", { name, exact: true }).click()]);
+  return { server, page, errors, press };
+}
+
+export const rows = (counts, extra) => counts.map(([variantId, conversionCount, exposureCount]) => ({ variantId, conversionCount, exposureCount, ...extra }));
 
 /** Opens `url` in a browser that nothing controls. */
 export function browse(t, url) {

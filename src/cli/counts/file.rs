@@ -237,7 +237,14 @@ impl Reader<'_> {
                 column.map(|column| self.numbers.read_flag_or_number(row, column)).transpose()
             };
             let (converted, value) = (read(layout.conversions)?, read(layout.values[0])?);
-            if layout.unit.is_none() && converted > Some(1.0) {
+            // Without ids, only a column of yes or no shows that the rows are users.
+            let is_flag = |column| {
+                folded(table.name(column)) == "converted"
+                    || row.text(column).starts_with(char::is_alphabetic)
+            };
+            if layout.unit.is_none()
+                && (converted > Some(1.0) || !layout.conversions.is_some_and(is_flag))
+            {
                 table.require_or(EXPOSURES, "--exposures, or for a row for each user, --unit")?;
             }
             let counts = self.labels(row)?;

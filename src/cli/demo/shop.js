@@ -3,13 +3,20 @@ import { createClient } from "/sdk.js";
 /** @param {string} selector */
 const element = (selector) => /** @type {HTMLElement} */ (document.querySelector(selector));
 
+/** @type {Record<string, string>} */
+const WORDS = {
+  OUTCOME_RECORDED: "Your purchase counts for what you were shown.",
+  OUTCOME_DUPLICATE: "You had bought already, and count once.",
+  OUTCOME_LATE: "That came too late to count. Come back as a new visitor.",
+};
+
 const key = element("meta[name=browser-key]").getAttribute("content") ?? "";
 const banditd = createClient({ url: location.origin, key });
 
 element("#buy").addEventListener("click", async () => {
   const credits = await banditd.track("purchase");
-  const outcomes = credits.map(({ experimentId, outcome }) => `${experimentId}: ${outcome}`);
-  element("#status").textContent = `Thank you. ${outcomes.join(", ")}`;
+  const words = new Set(credits.map(({ outcome }) => WORDS[outcome] ?? "This visit is not being counted."));
+  element("#status").textContent = ["Thank you.", ...words].join(" ");
 });
 element("#again").addEventListener("click", () => {
   banditd.reset();

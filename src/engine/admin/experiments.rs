@@ -35,6 +35,15 @@ pub enum Change {
 }
 
 impl Change {
+    /// Makes an experiment what `draft` describes, which it may be already.
+    pub fn replacing(draft: Draft, keep_evidence: bool) -> Self {
+        Self::Revise {
+            reviser: Box::new(move |_| Ok(draft.clone())),
+            keep_evidence,
+            dry_run: false,
+            may_do_nothing: true,
+        }
+    }
     /// What the history calls it.
     fn action(&self) -> &'static str {
         match self {

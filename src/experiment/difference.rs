@@ -3,24 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use anyhow::Result;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::experiment::Draft;
-use crate::proto;
+use super::Draft;
 
 #[derive(Serialize)]
 pub struct Difference {
     pub field: String,
-    from: Option<String>,
-    to: Option<String>,
+    pub from: Option<String>,
+    pub to: Option<String>,
 }
 
 /// Each setting and variant, as it is shown.
-fn facts(experiment: &proto::Experiment) -> Result<BTreeMap<String, String>> {
-    let draft = Draft::try_from(experiment.clone())?;
-    let (mut facts, mut settings) = (BTreeMap::new(), serde_json::to_value(&draft.settings)?);
+fn facts(draft: &Draft) -> BTreeMap<String, String> {
+    let (mut facts, mut settings) = (BTreeMap::new(), json!(draft.settings));
     let goal = settings["goal"].take();
     settings["metrics"].take();
     for metric in &draft.settings.metrics {
@@ -47,14 +44,11 @@ fn facts(experiment: &proto::Experiment) -> Result<BTreeMap<String, String>> {
         facts.extend(variant.prior.map(|prior| (name("prior"), json!(prior).to_string())));
         facts.extend((variant.weight != 1.0).then(|| (name("weight"), variant.weight.to_string())));
     }
-    Ok(facts)
+    facts
 }
 
-pub fn differences(
-    before: Option<&proto::Experiment>,
-    after: &proto::Experiment,
-) -> Result<Vec<Difference>> {
-    let (old, new) = (before.map(facts).transpose()?.unwrap_or_default(), facts(after)?);
+pub fn differences(before: Option<&Draft>, after: &Draft) -> Vec<Difference> {
+    let (old, new) = (before.map(facts).unwrap_or_default(), facts(after));
     let fields: BTreeSet<&String> =
         old.keys().chain(new.keys()).filter(|field| old.get(*field) != new.get(*field)).collect();
     let differ = |field: &String| Difference {
@@ -62,7 +56,7 @@ pub fn differences(
         from: old.get(field).cloned(),
         to: new.get(field).cloned(),
     };
-    Ok(fields.into_iter().map(differ).collect())
+    fields.into_iter().map(differ).collect()
 }
 
 impl fmt::Display for Difference {
