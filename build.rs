@@ -26,5 +26,53 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     std::fs::write(out.join("descriptors.bin"), api.encode_file_descriptor_set())?;
     let builder =
         tonic_prost_build::configure().bytes(".banditd.v1").codec_path("crate::api::codec::Codec");
-    Ok(builder.compile_fds_with_config(api.file_descriptor_set(), config())?)
+    let mut config = config();
+    derive_json(&mut config);
+    Ok(builder.compile_fds_with_config(api.file_descriptor_set(), config)?)
+}
+
+/// The messages of decisions get serde's traits, since reflection would take longer than a choice does.
+fn derive_json(config: &mut tonic_prost_build::Config) {
+    let path = |name: &str| format!(".banditd.v1.{name}");
+    for call in ["Choose", "Rank", "Expose", "Reward", "Refund", "LinkUnits"] {
+        config.message_attribute(path(&format!("{call}Request")), r#"#[derive(serde::Deserialize)] #[serde(default, rename_all = "camelCase", deny_unknown_fields)]"#);
+    }
+    let responses = [
+        "Choose",
+        "Rank",
+        "Expose",
+        "Reward",
+        "Refund",
+        "LinkUnits",
+        "BatchChoose",
+        "BatchExpose",
+        "BatchReward",
+    ]
+    .map(|call| format!("{call}Response"));
+    let parts = ["ChooseResult", "ExposeResult", "RewardResult", "Credit", "Error"];
+    for name in responses.iter().map(String::as_str).chain(parts) {
+        config.type_attribute(
+            path(name),
+            r#"#[derive(serde::Serialize)] #[serde(rename_all = "camelCase")]"#,
+        );
+    }
+    let if_set = r#"skip_serializing_if = "Option::is_none""#;
+    let outcome = r#"serialize_with = "crate::api::json_fields::outcome""#;
+    for (field, attribute) in [
+        ("RewardRequest.event_time", "skip"),
+        ("ChooseResponse.payload", if_set),
+        ("ChooseResponse.payload", r#"serialize_with = "crate::api::json_fields::payload""#),
+        ("ChooseResponse.reason", r#"serialize_with = "crate::api::json_fields::reason""#),
+        ("ChooseResponse.for_holdout", if_set),
+        ("ChooseResponse.propensity", if_set),
+        ("ExposeResponse.outcome", outcome),
+        ("Credit.outcome", outcome),
+    ] {
+        config.field_attribute(path(field), format!("#[serde({attribute})]"));
+    }
+    // A message that has only a oneof is written as that. The relative paths leave its members out.
+    for name in ["ChooseResult", "ExposeResult", "RewardResult"] {
+        config.field_attribute(format!("{name}.result"), "#[serde(flatten)]");
+    }
+    config.btree_map(["ChooseRequest.attributes", "RankRequest.attributes"].map(path));
 }

@@ -1,6 +1,6 @@
 //! How well attributes are learned, beside Vowpal Wabbit, and what they cost.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use banditd::proto;
 use serde_json::json;
@@ -48,7 +48,7 @@ pub fn cost() {
             .iter()
             .zip([2, 2, 3, 3, 4, 5, 8, 20])
             .map(values)
-            .collect::<HashMap<_, _>>(),
+            .collect::<BTreeMap<_, _>>(),
         ..choice_in("e")
     };
     // Made beforehand, so that the load generator is not what is measured.

@@ -61,10 +61,10 @@ pub fn scaling() {
 }
 
 /// Reading takes one thread, so its time is CPU time.
-pub fn speed() {
+fn reading(start: &str) -> f64 {
     let (report, path) = NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap().into_parts();
     let mut rows = BufWriter::new(report);
-    writeln!(rows, "Tag;Keyword-Status;Keyword;Keyword-Option;Kampagne;Anzeigengruppe;Max. CPC;Impr.;Klicks;Conversions;Kosten").unwrap();
+    writeln!(rows, "{start}Tag;Keyword-Status;Keyword;Keyword-Option;Kampagne;Anzeigengruppe;Max. CPC;Impr.;Klicks;Conversions;Kosten").unwrap();
     for n in 0..1_000_000 {
         let (keyword, clicks) = (n % 100_000, n % 23);
         let (campaign, group) = (keyword / 250, keyword / 12);
@@ -78,9 +78,14 @@ pub fn speed() {
         )
     };
     let size = path.metadata().unwrap().len() as f64 / 1e8;
+    median((0..3).map(|_| seconds(read))) / size
+}
+
+pub fn speed() {
+    check("Seconds for each 100 MB of a million German rows", reading("\u{feff}"), ..=2.0);
     check(
-        "Seconds for each 100 MB of a million rows",
-        median((0..3).map(|_| seconds(read))) / size,
+        "The same without a byte order mark, so that the encoding is guessed",
+        reading(""),
         ..=2.0,
     );
     if let Ok(baseline) = std::env::var("BANDITD_BASELINE") {

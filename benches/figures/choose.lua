@@ -1,4 +1,7 @@
--- Thompson sampling over four variants. KEYS[1] holds the counts, and KEYS[2] records the decision.
+-- Thompson sampling over four variants. KEYS[1] holds the counts, and KEYS[2] the visitor's variant.
+
+local kept = redis.call('GET', KEYS[2])
+if kept then return tonumber(kept) end
 
 local random, log, sqrt, cos = math.random, math.log, math.sqrt, math.cos
 

@@ -1,9 +1,13 @@
 //! Measuring figures, and printing them.
 
 use std::ops::{Bound, RangeBounds};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-/// Prints a figure beside its target.
+pub static HAS_MISSED: AtomicBool = AtomicBool::new(false);
+
+/// Prints a figure beside its target, and notes if it misses it.
 pub fn check(what: &str, figure: f64, target: impl RangeBounds<f64>) {
+    HAS_MISSED.fetch_or(!target.contains(&figure), Relaxed);
     let wanted = match (target.start_bound(), target.end_bound()) {
         (Bound::Included(least), Bound::Included(most)) => format!("{least} to {most}"),
         (Bound::Included(least), _) => format!("at least {least}"),
@@ -30,13 +34,13 @@ pub fn seconds(work: impl FnOnce()) -> f64 {
 
 /// What a script in this folder prints, run by `PYTHON` or `python3`.
 pub fn python(script: &str, arguments: &[&str]) -> serde_json::Value {
-    let mut command =
-        std::process::Command::new(std::env::var("PYTHON").unwrap_or("python3".into()));
-    let output = command
-        .arg(format!("{}/benches/figures/{script}", env!("CARGO_MANIFEST_DIR")))
-        .args(arguments)
-        .output()
-        .unwrap();
+    output_of(&std::env::var("PYTHON").unwrap_or("python3".into()), script, arguments)
+}
+
+pub fn output_of(interpreter: &str, script: &str, arguments: &[&str]) -> serde_json::Value {
+    let script = format!("{}/benches/figures/{script}", env!("CARGO_MANIFEST_DIR"));
+    let output =
+        std::process::Command::new(interpreter).arg(script).args(arguments).output().unwrap();
     serde_json::from_slice(&output.stdout)
         .unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&output.stderr)))
 }

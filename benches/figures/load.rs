@@ -7,17 +7,32 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::process::cpu_seconds;
-use crate::wire::{Grpc, KEY, Resp, Wire};
+use crate::wire::{Grpc, Http, KEY, Resp, Streamed, Wire};
 
 /// How long a load lasts, unless it says otherwise.
 pub const RUN: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
+pub enum Protocol<'a> {
+    /// With the service and the method.
+    Grpc(&'a str),
+    /// With the number of the field of a `StreamRequest`.
+    Stream(u32),
+    /// With the path.
+    Http(&'a str),
+    Resp,
+}
+
+pub const CHOOSE: Protocol = Protocol::Grpc("DecisionService/Choose");
+pub const REWARD: Protocol = Protocol::Grpc("DecisionService/Reward");
+pub const STREAMED_CHOOSE: Protocol = Protocol::Stream(2);
+pub const STREAMED_REWARD: Protocol = Protocol::Stream(5);
+
+#[derive(Clone, Copy)]
 pub struct Load<'a> {
     pub pid: u32,
     pub port: u16,
-    /// The gRPC method, or `None` for RESP.
-    pub method: Option<&'a str>,
+    pub protocol: Protocol<'a>,
     pub connections: usize,
     pub in_flight: usize,
     /// Requests a second. Latency then counts from when a request was due, not from when it was sent.
@@ -69,8 +84,11 @@ struct Connection {
 }
 
 impl<'a> Load<'a> {
-    pub fn new(pid: u32, port: u16, method: Option<&'a str>) -> Self {
-        Self { pid, port, method, connections: 8, in_flight: 16, pace: None, time: RUN }
+    /// With 128 requests in flight.
+    pub fn new(pid: u32, port: u16, protocol: Protocol<'a>) -> Self {
+        let (connections, in_flight) =
+            if let Protocol::Http(_) = protocol { (128, 1) } else { (8, 16) };
+        Self { pid, port, protocol, connections, in_flight, pace: None, time: RUN }
     }
 
     /// For filling a server: it goes on until the requests run out.
@@ -87,11 +105,13 @@ impl<'a> Load<'a> {
         let (socket, mut output) =
             (TcpStream::connect(("127.0.0.1", self.port)).unwrap(), Vec::new());
         socket.set_nodelay(true).and_then(|()| socket.set_nonblocking(true)).unwrap();
-        let wire: Box<dyn Wire> = match self.method {
-            Some(method) => {
+        let wire: Box<dyn Wire> = match self.protocol {
+            Protocol::Grpc(method) => {
                 Box::new(Grpc::open(&format!("/banditd.v1.{method}"), KEY, &mut output))
             }
-            None => Box::new(Resp::default()),
+            Protocol::Stream(field) => Box::new(Streamed::open(field, &mut output)),
+            Protocol::Http(path) => Box::new(Http::new(path)),
+            Protocol::Resp => Box::new(Resp::default()),
         };
         Connection { socket, wire, input: Vec::new(), output }
     }
@@ -131,10 +151,11 @@ impl<'a> Load<'a> {
             {
                 break;
             }
-            for Connection { socket, output, .. } in
-                connections.iter_mut().filter(|c| !c.output.is_empty())
-            {
-                output.drain(..unless_blocked(socket.write(output)));
+            for Connection { socket, wire, output, .. } in &mut connections {
+                wire.flush(output);
+                if !output.is_empty() {
+                    output.drain(..unless_blocked(socket.write(output)));
+                }
             }
             let mut sockets: Vec<_> =
                 connections.iter().map(|c| PollFd::new(&c.socket, PollFlags::IN)).collect();

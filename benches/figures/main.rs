@@ -16,6 +16,7 @@ mod attributes;
 mod baseline;
 mod bids;
 mod events;
+mod features;
 mod figure;
 mod guardrails;
 mod load;
@@ -27,7 +28,9 @@ mod regret;
 mod scale;
 mod segments;
 mod server;
+mod shared;
 mod speed;
+mod stalls;
 mod strangers;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/it/harness/valkey.rs"]
@@ -36,7 +39,13 @@ mod verdicts;
 mod wire;
 
 const PARTS: &[(&str, fn())] = &[
-    ("speed", speed::throughput),
+    ("speed", speed::against_valkey),
+    ("interfaces", speed::against_empty_servers),
+    ("slow-disk", stalls::slow_disk),
+    ("freshness", stalls::freshness),
+    ("idle", shared::idle),
+    ("features", features::scaling),
+    ("clients", features::clients),
     ("baseline", baseline::compare),
     ("latency", speed::latency),
     ("maths", maths::against_numpy),
@@ -45,7 +54,7 @@ const PARTS: &[(&str, fn())] = &[
     ("overload", scale::overload),
     ("strangers", strangers::measure),
     ("newsroom", scale::newsroom),
-    ("shared", scale::shared),
+    ("shared", shared::rates),
     ("segments", segments::measure),
     ("scenarios", regret::scenarios),
     ("estimates", regret::estimates),
@@ -73,13 +82,23 @@ const PARTS: &[(&str, fn())] = &[
     ("nuts", bids::against_nuts),
 ];
 
+/// These take five minutes together.
+const QUICK: [&str; 5] = ["speed", "interfaces", "overload", "slow-disk", "idle"];
+
+// The empty servers run in this program, and must have banditd's allocator.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() {
-    let names: Vec<String> =
+    let mut names: Vec<String> =
         std::env::args().skip(1).filter(|name| !name.starts_with("--")).collect();
     if let [role, port] = &names[..]
         && role == peers::EMPTY_SERVER
     {
         return peers::serve_empty(port.parse().unwrap());
+    }
+    if names == ["quick"] {
+        names = QUICK.map(String::from).into();
     }
     for name in &names {
         assert!(
@@ -94,5 +113,9 @@ fn main() {
         println!("\n## {name}");
         // Each part pins its thread to a core, so each gets a new thread.
         std::thread::spawn(*part).join().unwrap();
+    }
+    if figure::HAS_MISSED.load(std::sync::atomic::Ordering::Relaxed) {
+        eprintln!("\nA target was missed.");
+        std::process::exit(1);
     }
 }

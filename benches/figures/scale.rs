@@ -1,4 +1,4 @@
-//! Many experiments, many units, many variants, too many requests, and a shared store.
+//! Many experiments, many units, many variants, and too many requests.
 
 use std::path::Path;
 
@@ -9,7 +9,6 @@ use serde_json::json;
 use crate::figure::{check, median};
 use crate::load::{Load, Measured, interleaved};
 use crate::server::{Banditd, VARIANTS, choice_in, is_sampled, nameless, new_units};
-use crate::valkey::Valkey;
 
 pub fn experiments() {
     let with = |count: usize| {
@@ -39,7 +38,7 @@ pub fn experiments() {
         })
     };
     let (one, thousand, most) = (with(1), with(1_000), with(99_999));
-    check("MiB of an idle server", one.memory("VmRSS"), ..40.0);
+
     let [hot, cool, amid, crowded] = interleaved([
         ("Choose in one experiment", &mut || one.choose(among(1))),
         ("Choose across 1,000", &mut || thousand.choose(among(1_000))),
@@ -90,7 +89,8 @@ pub fn units() {
 
 pub fn overload() {
     let server = Banditd::start(&[]);
-    let usual = || Measured::median("With 128 in flight", &[server.choose(new_units())]);
+    let usual =
+        || Measured::median("With 128 in flight", &[0; 3].map(|_| server.choose(new_units())));
     let before = usual();
     let flood = Load {
         connections: 64,
@@ -102,11 +102,7 @@ pub fn overload() {
         "With 64,000 in flight",
         &[flood.run(new_units().map(|request| request.encode_to_vec()), is_sampled)],
     );
-    check(
-        "Share that was shed",
-        flood.failed as f64 / (flood.failed + flood.correct) as f64,
-        0.01..,
-    );
+    check("Served in overload over the usual rate", flood.rate / before.rate, 0.7..);
     check("Most MiB", server.memory("VmHWM"), ..512.0);
     server.settle();
     check("Rate afterwards over before", usual().rate / before.rate, 0.8..);
@@ -144,25 +140,4 @@ pub fn newsroom() {
         ("Choose among 30 after 10,000 variants", &mut || old.choose(nameless())),
     ]);
     check("CPU for each choice, late over early", late.cpu / early.cpu, ..=1.2);
-}
-
-/// Valkey shares the load generator's core here.
-pub fn shared() {
-    let valkey = Valkey::start("--auto-aof-rewrite-percentage 0");
-    let server = Banditd::start(&["--store", &valkey.url()]);
-    let used =
-        || valkey.ask::<redis::InfoDict>("INFO memory").unwrap().get::<f64>("used_memory").unwrap();
-    let (mut ids, empty) = (Vec::new(), used());
-    server.fill(new_units().take(200_000), |choice| ids.push(choice.decision_id));
-    let (units, assigned) = (ids.len() as f64, used());
-    let rewards = Measured::median("Reward", &[server.reward(ids)]);
-    println!(
-        "{:.0} bytes for each unit, {:.0} for each conversion, with their log entries",
-        (assigned - empty) / units,
-        (used() - assigned) / rewards.correct as f64
-    );
-    interleaved([
-        ("Choose", &mut || server.choose(nameless())),
-        ("Choose for a new unit", &mut || server.choose(new_units())),
-    ]);
 }

@@ -16,15 +16,12 @@ fn path(page: usize) -> Vec<String> {
     vec![format!("group-{}", page % 500), format!("page-{page}")]
 }
 
-fn visit(page: usize) -> proto::ChooseRequest {
+pub fn visit(page: usize) -> proto::ChooseRequest {
     proto::ChooseRequest { segment: path(page), ..choice_in("e") }
 }
 
-/// A server whose `segments`, with their 500 groups, have all seen four variants, and its MiB for
-/// them, its seconds to restart, which includes fitting them all, and its seconds for a report.
-fn filled(segments: usize) -> (Banditd, [f64; 3]) {
-    let (server, mut rng) = (Banditd::start(&[]), SmallRng::seed_from_u64(1));
-    let (empty, pages) = (server.memory("VmRSS"), (0..segments - 500).collect::<Vec<_>>());
+pub fn import(server: &Banditd, segments: usize) {
+    let (mut rng, pages) = (SmallRng::seed_from_u64(1), (0..segments - 500).collect::<Vec<_>>());
     let import = |pages: &[usize]| {
         let mut row = |page: usize, k: usize| {
             let rate = 0.02 + 0.004 * ((page % 7) + (page % 500 + k) % 4) as f64;
@@ -54,6 +51,14 @@ fn filled(segments: usize) -> (Banditd, [f64; 3]) {
             .failed,
         0
     );
+}
+
+/// A server whose `segments`, with their 500 groups, have all seen four variants, and its MiB for
+/// them, its seconds to restart, which includes fitting them all, and its seconds for a report.
+fn filled(segments: usize) -> (Banditd, [f64; 3]) {
+    let server = Banditd::start(&[]);
+    let empty = server.memory("VmRSS");
+    import(&server, segments);
     server.idle_cpu(10);
     server.settle();
     let peak = server.memory("VmHWM") - empty;

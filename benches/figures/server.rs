@@ -9,7 +9,7 @@ use prost::Message;
 
 use serde_json::{Value, json};
 
-use crate::load::{Load, Measured, RUN};
+use crate::load::{Load, Measured, Protocol, RUN};
 use crate::process::{Owned, cpu_seconds, mebibytes, on_its_own_core};
 use crate::wire::KEY;
 
@@ -56,13 +56,39 @@ impl Banditd {
     }
 
     pub fn of(binary: String, flags: &[&str]) -> Self {
-        let server =
-            Self::open(binary, tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap(), flags);
+        let server = Self::open(
+            binary,
+            tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap(),
+            flags,
+            None,
+        );
         server.create("e", &VARIANTS);
         server
     }
 
-    fn open(binary: String, directory: tempfile::TempDir, flags: &[&str]) -> Self {
+    /// With a library that is loaded before all others.
+    pub fn preloading(library: &std::path::Path) -> Self {
+        let server = Self::open(
+            binary(),
+            tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap(),
+            &[],
+            Some(library),
+        );
+        server.create("e", &VARIANTS);
+        server
+    }
+
+    /// Without an experiment.
+    pub fn empty() -> Self {
+        Self::open(binary(), tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap(), &[], None)
+    }
+
+    fn open(
+        binary: String,
+        directory: tempfile::TempDir,
+        flags: &[&str],
+        preload: Option<&std::path::Path>,
+    ) -> Self {
         let mut command = Command::new(&binary);
         command
             .args(["serve", "--json", "--listen", "127.0.0.1:0", "--data-dir"])
@@ -70,6 +96,7 @@ impl Banditd {
             .args(flags);
         command
             .env_clear()
+            .envs(preload.map(|library| ("LD_PRELOAD", library)))
             .env("BANDITD_ADMIN_KEY", KEY)
             .env("BANDITD_BROWSER_KEY", "browser")
             .stdout(Stdio::piped());
@@ -87,11 +114,12 @@ impl Banditd {
         }
     }
 
-    /// Kills it, and returns it with the seconds that it took to answer again.
+    /// Kills it, and returns it with the seconds that it took to answer again. It answers only once it has
+    /// read the log and fitted every experiment.
     pub fn restart(self) -> (Self, f64) {
         drop(self.process);
         let began = std::time::Instant::now();
-        (Self::open(self.binary, self.directory, &[]), began.elapsed().as_secs_f64())
+        (Self::open(self.binary, self.directory, &[], None), began.elapsed().as_secs_f64())
     }
 
     pub fn pid(&self) -> u32 {
@@ -102,15 +130,25 @@ impl Banditd {
         mebibytes(self.pid(), field).unwrap()
     }
 
-    /// Returns once it has used next to no CPU for a second.
+    /// Returns once it has used next to no CPU for a moment.
     pub fn settle(&self) {
-        while self.idle_cpu(1) > 0.03 {}
+        let mut before = -1.0;
+        while cpu_seconds(self.pid()) - before > 0.015 {
+            before = cpu_seconds(self.pid());
+            std::thread::sleep(Duration::from_millis(300));
+        }
     }
 
-    /// Servers share a core, so each finishes its background work before the next is measured.
+    /// Waits for the work that a load has left to the background, and charges the load with it.
     pub fn settled(&self, measured: Measured) -> Measured {
+        let before = cpu_seconds(self.pid());
         self.settle();
-        measured
+        let later = (cpu_seconds(self.pid()) - before) / measured.correct as f64;
+        Measured {
+            rate: 1.0 / (1.0 / measured.rate + later),
+            cpu: measured.cpu + later * 1e6,
+            ..measured
+        }
     }
 
     /// The share of a core that it uses over some seconds.
@@ -120,7 +158,7 @@ impl Banditd {
         (cpu_seconds(self.pid()) - before) / seconds as f64
     }
 
-    fn send(&self, path: &str, body: &str) -> Vec<u8> {
+    pub fn send(&self, path: &str, body: &str) -> Vec<u8> {
         let request = self.agent.post(format!("http://127.0.0.1:{}{path}", self.port));
         let response = request.header("authorization", format!("Bearer {KEY}")).send(body).unwrap();
         response.into_body().into_with_config().limit(u64::MAX).read_to_vec().unwrap()
@@ -149,7 +187,39 @@ impl Banditd {
     }
 
     pub fn load<'a>(&self, method: &'a str) -> Load<'a> {
-        Load::new(self.pid(), self.port, Some(method))
+        self.over(Protocol::Grpc(method))
+    }
+
+    pub fn over<'a>(&self, protocol: Protocol<'a>) -> Load<'a> {
+        Load::new(self.pid(), self.port, protocol)
+    }
+
+    /// For choices that all get this `reason`.
+    pub fn choose_over(
+        &self,
+        protocol: Protocol<'_>,
+        requests: impl Iterator<Item = proto::ChooseRequest>,
+        reason: proto::Reason,
+    ) -> Measured {
+        let has_reason = |answer: &[u8]| {
+            (proto::ChooseResponse::decode(answer).unwrap().reason() == reason).into()
+        };
+        self.settled(
+            self.over(protocol).run(requests.map(|request| request.encode_to_vec()), has_reason),
+        )
+    }
+
+    /// Rewards up to `most` choices that it first makes.
+    pub fn reward_over(&self, protocol: Protocol<'_>, most: usize) -> Measured {
+        let mut requests = Vec::new();
+        self.fill(nameless().take(most), |choice| {
+            requests.push(
+                proto::RewardRequest { decision_id: choice.decision_id, ..Default::default() }
+                    .encode_to_vec(),
+            )
+        });
+        self.settle();
+        self.settled(self.over(protocol).run(requests, is_recorded))
     }
 
     pub fn choose(&self, requests: impl Iterator<Item = proto::ChooseRequest>) -> Measured {
@@ -191,11 +261,7 @@ impl Banditd {
     }
 
     pub fn send_rewards(&self, requests: Vec<Vec<u8>>) -> Measured {
-        let is_recorded = |answer: &[u8]| {
-            proto::RewardResponse::decode(answer).unwrap().credits[0].outcome()
-                == proto::Outcome::Recorded
-        };
-        self.load("DecisionService/Reward").run(requests, |answer| is_recorded(answer).into())
+        self.load("DecisionService/Reward").run(requests, is_recorded)
     }
 }
 
@@ -212,6 +278,12 @@ pub fn new_units() -> impl Iterator<Item = proto::ChooseRequest> {
         unit_id: format!("{:032x}", rand::random::<u128>()),
         ..request
     })
+}
+
+pub fn is_recorded(answer: &[u8]) -> usize {
+    (proto::RewardResponse::decode(answer).unwrap().credits[0].outcome()
+        == proto::Outcome::Recorded)
+        .into()
 }
 
 pub fn is_sampled(answer: &[u8]) -> usize {

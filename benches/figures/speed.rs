@@ -1,57 +1,85 @@
 //! Rates and latency, beside the peers'.
 
-use std::cell::RefCell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use banditd::proto;
+use banditd::proto::{
+    self,
+    Reason::{Sampled, Sticky},
+};
 use prost::Message;
 use serde_json::json;
 
 use crate::figure::check;
-use crate::load::interleaved;
+use crate::load::{
+    CHOOSE, Measured, Protocol, REWARD, STREAMED_CHOOSE, STREAMED_REWARD, interleaved,
+};
 use crate::peers::{Empty, Lua};
-use crate::server::{Banditd, is_sampled, nameless, new_units, sampled};
+use crate::server::{Banditd, is_sampled, nameless, new_units};
 
-pub fn throughput() {
-    let (server, full, empty) = (Banditd::start(&[]), Banditd::start(&[]), Empty::start());
-    let (mut everysec, always) = (Lua::start("everysec"), RefCell::new(Lua::start("always")));
-    full.fill(new_units().take(5_000_000), drop);
-    let batch =
-        proto::BatchChooseRequest { requests: nameless().take(100).collect() }.encode_to_vec();
-    // All share a core, so each waits until the one before has finished its compactions.
-    let settled = |server: &Banditd, measured| {
-        server.settle();
-        measured
+/// Both sides hold two million visitors at the start.
+pub fn against_valkey() {
+    let (server, mut everysec, mut always) =
+        (Banditd::start(&[]), Lua::start("everysec"), Lua::start("always"));
+    server.fill(new_units().take(2_000_000), drop);
+    server.settle();
+    everysec.fill(2_000_000);
+    let [lua, streamed, unary, lua_reward, streamed_reward, unary_reward] = interleaved([
+        ("Valkey, a new visitor", &mut || everysec.choose()),
+        ("Stream, a new visitor", &mut || {
+            server.choose_over(STREAMED_CHOOSE, new_units(), Sampled)
+        }),
+        ("Choose, a new visitor", &mut || server.choose_over(CHOOSE, new_units(), Sampled)),
+        ("Valkey, a synced reward", &mut || always.reward()),
+        ("Stream, a synced reward", &mut || server.reward_over(STREAMED_REWARD, 400_000)),
+        ("Reward", &mut || server.reward_over(REWARD, 200_000)),
+    ]);
+    check("A new visitor over Stream, over Valkey", streamed.rate / lua.rate, 2.5..);
+    check("A reward over Stream, over Valkey", streamed_reward.rate / lua_reward.rate, 2.0..);
+    check("Choose for a new visitor, over Valkey", unary.rate / lua.rate, 1.4..);
+    check("Reward, over Valkey", unary_reward.rate / lua_reward.rate, 1.0..);
+}
+
+pub fn against_empty_servers() {
+    const JSON: Protocol = Protocol::Http("/banditd.v1.DecisionService/Choose");
+    const OFREP: Protocol = Protocol::Http("/ofrep/v1/evaluate/flags/e");
+    let (server, empty) = (Banditd::start(&[]), Empty::start());
+    let known: Vec<_> = new_units().take(100_000).collect();
+    server.fill(known.iter().cloned(), drop);
+    server.settle();
+    let returning = || known.iter().cycle().cloned();
+    let in_json = |request: proto::ChooseRequest| {
+        format!(r#"{{"experimentId":"e","unitId":"{}"}}"#, request.unit_id).into_bytes()
     };
-    full.settle();
-    let [empty, choose, lua, unit, batched, lua_always, lua_reward, reward] = interleaved([
-        ("Empty tonic server", &mut || empty.choose(None)),
-        ("Choose", &mut || server.choose(nameless())),
-        ("Valkey choose, everysec", &mut || everysec.choose()),
-        ("Choose for a new unit, 5 million stored", &mut || {
-            settled(&full, full.choose(new_units()))
+    let in_ofrep = |request: proto::ChooseRequest| {
+        format!(r#"{{"context":{{"targetingKey":"{}"}}}}"#, request.unit_id).into_bytes()
+    };
+    let saying = |words: &'static str| {
+        move |answer: &[u8]| usize::from(str::from_utf8(answer).unwrap().contains(words))
+    };
+    let [tonic, grpc, hyper, json, json_new, ofrep] = interleaved([
+        ("Empty tonic server", &mut || {
+            empty.over(CHOOSE).run(returning().map(|request| request.encode_to_vec()), |_| 1)
         }),
-        ("BatchChoose of 100, for each choice", &mut || {
-            server
-                .load("DecisionService/BatchChoose")
-                .run(std::iter::repeat(batch.clone()), |answer| sampled(answer).count())
+        ("Choose, a returning visitor", &mut || server.choose_over(CHOOSE, returning(), Sticky)),
+        ("Empty hyper server", &mut || empty.over(JSON).run(returning().map(in_json), |_| 1)),
+        ("JSON, a returning visitor", &mut || {
+            server.over(JSON).run(returning().map(in_json), saying("STICKY"))
         }),
-        ("Valkey choose, always", &mut || always.borrow_mut().choose()),
-        ("Valkey reward, always", &mut || always.borrow_mut().reward()),
-        ("Reward", &mut || {
-            let mut ids = Vec::new();
-            server.fill(nameless().take(300_000), |choice| ids.push(choice.decision_id));
-            settled(&server, server.reward(ids))
+        ("JSON, a new visitor", &mut || {
+            server.settled(server.over(JSON).run(new_units().map(in_json), saying("SAMPLED")))
+        }),
+        ("OFREP, a returning visitor", &mut || {
+            server.over(OFREP).run(returning().map(in_ofrep), saying("SPLIT"))
         }),
     ]);
-    check("Choose over the empty server", choose.rate / empty.rate, 1.0..);
-    check("Choose over Valkey", choose.rate / lua.rate, 1.3..);
-    check("Choose for a new unit over Valkey", unit.rate / lua.rate, 1.0..);
-    check("Reward over the empty server", reward.rate / empty.rate, 0.6..);
-    check("Reward over Valkey's choices", reward.rate / lua_always.rate, 1.2..);
-    check("Reward over Valkey's rewards", reward.rate / lua_reward.rate, 1.2..);
-    check("BatchChoose over Valkey", batched.rate / lua.rate, 10.0..);
+    // The load generator can hold an empty server back, and the CPU time then tells more.
+    let ratio =
+        |ours: Measured, empty: Measured| (ours.rate / empty.rate).min(empty.cpu / ours.cpu);
+    check("Choose for a returning visitor, over tonic", ratio(grpc, tonic), 0.85..);
+    check("JSON for a returning visitor, over hyper", ratio(json, hyper), 0.7..);
+    check("JSON for a new visitor, over hyper", ratio(json_new, hyper), 0.7..);
+    check("OFREP for a returning visitor, over hyper", ratio(ofrep, hyper), 0.7..);
 }
 
 /// Ten times a second a reward, which causes a refit, and a report; once a second a scrape.
@@ -72,7 +100,12 @@ pub fn latency() {
     let [most] = interleaved([("Choose, flat out", &mut || server.choose(nameless()))]);
     let pace = Some(most.rate / 2.0);
     let [empty, busy] = interleaved([
-        ("Empty tonic server at half that rate", &mut || empty.choose(pace)),
+        ("Empty tonic server at half that rate", &mut || {
+            empty
+                .over(CHOOSE)
+                .paced(pace)
+                .run(nameless().map(|request| request.encode_to_vec()), |_| 1)
+        }),
         ("Choose at half that rate, amid reports, scrapes and refits", &mut || {
             let is_over = AtomicBool::new(false);
             std::thread::scope(|scope| {

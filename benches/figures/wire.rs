@@ -1,7 +1,9 @@
-//! Just enough of gRPC and of RESP to load a server, at far less cost than the server has.
+//! Just enough of gRPC, HTTP/1.1 and RESP to load a server, at far less cost than the server has.
 
 use std::collections::{HashMap, VecDeque};
 use std::time::Instant;
+
+use prost::encoding::{WireType, decode_varint, encode_key, encode_varint, uint64};
 
 pub const KEY: &str = "admin_a-key-as-long-as-a-generated-one";
 
@@ -10,6 +12,9 @@ pub type Answered<'a> = dyn FnMut(Instant, Option<&[u8]>) + 'a;
 
 pub trait Wire {
     fn send(&mut self, request: &[u8], due: Instant, output: &mut Vec<u8>);
+    /// Called before `output` is written.
+    fn flush(&mut self, _output: &mut Vec<u8>) {}
+
     /// Takes one frame or reply from `input`, if it is whole, and returns its length.
     fn receive(
         &mut self,
@@ -36,6 +41,18 @@ fn frame(output: &mut Vec<u8>, kind: u8, flags: u8, stream: u32, payload: &[u8])
     output.extend([kind, flags]);
     output.extend(stream.to_be_bytes());
     output.extend(payload);
+}
+
+/// The kind, flags, stream and payload of the first frame, if it is whole. Settings and pings are acknowledged.
+fn next_frame<'a>(input: &'a [u8], output: &mut Vec<u8>) -> Option<(u8, u8, u32, &'a [u8])> {
+    let &[a, b, c, kind, flags, s0, s1, s2, s3] = input.first_chunk()?;
+    let payload = input.get(9..9 + u32::from_be_bytes([0, a, b, c]) as usize)?;
+    match (kind, flags & END_STREAM) {
+        (SETTINGS, 0) => frame(output, SETTINGS, END_STREAM, 0, &[]),
+        (PING, 0) => frame(output, PING, END_STREAM, 0, payload),
+        _ => {}
+    }
+    Some((kind, flags, u32::from_be_bytes([s0, s1, s2, s3]), payload))
 }
 
 pub struct Grpc {
@@ -109,14 +126,11 @@ impl Wire for Grpc {
         output: &mut Vec<u8>,
         answered: &mut Answered<'_>,
     ) -> Option<usize> {
-        let &[a, b, c, kind, flags, s0, s1, s2, s3] = input.first_chunk()?;
-        let (length, stream) =
-            (u32::from_be_bytes([0, a, b, c]), u32::from_be_bytes([s0, s1, s2, s3]));
-        let payload = input.get(9..9 + length as usize)?;
+        let (kind, flags, stream, payload) = next_frame(input, output)?;
         match (kind, flags & END_STREAM) {
             (DATA, _) => {
                 self.streams.get_mut(&stream).unwrap().1.extend(payload);
-                self.unacknowledged += length;
+                self.unacknowledged += payload.len() as u32;
                 if self.unacknowledged > WINDOW / 2 {
                     frame(
                         output,
@@ -133,8 +147,7 @@ impl Wire for Grpc {
                     answered(due, message.get(5..));
                 }
             }
-            (SETTINGS, 0) => frame(output, SETTINGS, END_STREAM, 0, &[]),
-            (PING, 0) => frame(output, PING, END_STREAM, 0, payload),
+
             _ => {}
         }
         Some(9 + payload.len())
@@ -142,6 +155,120 @@ impl Wire for Grpc {
 
     fn in_flight(&self) -> usize {
         self.streams.len()
+    }
+}
+
+/// One call of `DecisionService.Stream`. Like pipelined commands, requests that are ready together go out together.
+pub struct Streamed {
+    /// The number of the field that holds a request, and its answer.
+    field: u32,
+    unsent: Vec<u8>,
+    unread: Vec<u8>,
+    next_tag: u64,
+    due: HashMap<u64, Instant, rustc_hash::FxBuildHasher>,
+}
+
+impl Streamed {
+    pub fn open(field: u32, output: &mut Vec<u8>) -> Self {
+        Grpc::open("/banditd.v1.DecisionService/Stream", KEY, output).begin(output);
+        Self { field, unsent: Vec::new(), unread: Vec::new(), next_tag: 1, due: HashMap::default() }
+    }
+}
+
+impl Wire for Streamed {
+    fn send(&mut self, request: &[u8], due: Instant, _: &mut Vec<u8>) {
+        let start = self.unsent.len();
+        self.unsent.extend([0; 5]);
+        uint64::encode(1, &self.next_tag, &mut self.unsent);
+        encode_key(self.field, WireType::LengthDelimited, &mut self.unsent);
+        encode_varint(request.len() as u64, &mut self.unsent);
+        self.unsent.extend(request);
+        let length = (self.unsent.len() - start - 5) as u32;
+        self.unsent[start + 1..start + 5].copy_from_slice(&length.to_be_bytes());
+        self.due.insert(self.next_tag, due);
+        self.next_tag += 1;
+    }
+
+    fn flush(&mut self, output: &mut Vec<u8>) {
+        self.unsent.chunks(16_384).for_each(|chunk| frame(output, DATA, 0, 1, chunk));
+        self.unsent.clear();
+    }
+
+    fn receive(
+        &mut self,
+        input: &[u8],
+        output: &mut Vec<u8>,
+        answered: &mut Answered<'_>,
+    ) -> Option<usize> {
+        let (kind, flags, _, payload) = next_frame(input, output)?;
+        assert!(
+            kind != RESET && (kind, flags & END_STREAM) != (HEADERS, END_STREAM),
+            "the stream has ended"
+        );
+        self.unread.extend(if kind == DATA { payload } else { &[] });
+        let mut rest = &self.unread[..];
+        while let [_, a, b, c, d, ref after @ ..] = *rest
+            && let Some((mut message, later)) =
+                after.split_at_checked(u32::from_be_bytes([a, b, c, d]) as usize)
+        {
+            // The tag's key and value, and the answer's key and length.
+            let [_, tag, key, _] = [(); 4].map(|()| decode_varint(&mut message).unwrap());
+            answered(
+                self.due.remove(&tag).unwrap(),
+                (key >> 3 == u64::from(self.field)).then_some(message),
+            );
+            rest = later;
+        }
+        self.unread.drain(..self.unread.len() - rest.len());
+        Some(9 + payload.len())
+    }
+
+    fn in_flight(&self) -> usize {
+        self.due.len()
+    }
+}
+
+/// HTTP/1.1 with one request at a time, as browsers send them.
+pub struct Http {
+    head: String,
+    due: Option<Instant>,
+}
+
+impl Http {
+    pub fn new(path: &str) -> Self {
+        Self {
+            head: format!(
+                "POST {path} HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {KEY}\r\ncontent-type: application/json\r\ncontent-length: "
+            ),
+            due: None,
+        }
+    }
+}
+
+impl Wire for Http {
+    fn send(&mut self, request: &[u8], due: Instant, output: &mut Vec<u8>) {
+        output.extend(
+            [self.head.as_bytes(), request.len().to_string().as_bytes(), b"\r\n\r\n", request]
+                .concat(),
+        );
+        self.due = Some(due);
+    }
+
+    fn receive(
+        &mut self,
+        input: &[u8],
+        _: &mut Vec<u8>,
+        answered: &mut Answered<'_>,
+    ) -> Option<usize> {
+        let (head, rest) = str::from_utf8(input).ok()?.split_once("\r\n\r\n")?;
+        let length = head.split_once("content-length: ")?.1.lines().next()?.parse().unwrap();
+        let body = rest.as_bytes().get(..length)?;
+        answered(self.due.take().unwrap(), head.starts_with("HTTP/1.1 200").then_some(body));
+        Some(head.len() + 4 + length)
+    }
+
+    fn in_flight(&self) -> usize {
+        self.due.iter().len()
     }
 }
 

@@ -1,4 +1,4 @@
-/** @import { Answer, Clean, Client, Credit, Options, Parcel, Question } from "./types.js" */
+/** @import { Answer, Call, Clean, Client, Credit, Options, Parcel, Question } from "./types.js" */
 
 const UNIT = "banditd.unit";
 const OUTBOX = "banditd.outbox.";
@@ -26,8 +26,8 @@ const within = (ms, promise) =>
     promise.then((value) => (clearTimeout(timer), resolve(value)));
   });
 
-/** @type {(options: Options) => Client} */
-export function createClient(options) {
+/** @type {(options: Options, wrap?: (call: Call) => Call) => Client} */
+export function createClient(options, wrap = (call) => call) {
   const { url = "", key = "", unitId, timeout = 500, onError = console.warn } = clean(options);
   let consent = options?.consent ?? true;
   const inPage = typeof document !== "undefined";
@@ -64,8 +64,7 @@ export function createClient(options) {
     ? new Promise((resolve) => document.addEventListener("prerenderingchange", resolve))
     : undefined;
 
-  /** @type {(method: string, body: string) => Promise<any>} */
-  async function call(method, body) {
+  const call = wrap(async (method, body) => {
     // The key in the URL needs no preflight.
     const query = inPage ? `?key=${encodeURIComponent(key)}` : "";
     const response = await fetch(`${url.replace(/\/$/, "")}/banditd.v1.DecisionService/${method}${query}`, {
@@ -79,7 +78,7 @@ export function createClient(options) {
     const { code, message = response.status } = await response.json().catch(() => ({}));
     const final = typeof code === "string" && response.status < 500 && response.status !== 429;
     throw Object.assign(new Error(`banditd: ${message}`), { final });
-  }
+  });
 
   /** @type {Set<Parcel>} */
   const outstanding = new Set();

@@ -134,3 +134,6 @@ export interface Answer {
 }
 
 export function createClient(options: Options): Client;
+
+/** @internal Sends the JSON of a request, and gives its answer. */
+export type Call = (method: string, body: string) => Promise<any>;

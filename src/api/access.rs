@@ -4,6 +4,7 @@
 use crate::base::Role::{self, Admin, Browser, Editor, Server, Viewer};
 
 pub const OFREP: &[Role] = &[Server, Browser, Admin];
+pub const STREAM: &[Role] = &[Server, Admin];
 pub const METRICS: &[Role] = &[Viewer, Editor, Admin];
 
 /// A method that is not listed here is not served.
@@ -12,10 +13,12 @@ const METHODS: &[(&str, &[Role])] = &[
     ("banditd.v1.DecisionService.BatchChoose", &[Server, Browser, Admin]),
     ("banditd.v1.DecisionService.Rank", &[Server, Browser, Admin]),
     ("banditd.v1.DecisionService.Expose", &[Server, Browser, Admin]),
+    ("banditd.v1.DecisionService.BatchExpose", &[Server, Browser, Admin]),
     ("banditd.v1.DecisionService.Reward", &[Server, Browser, Admin]),
     ("banditd.v1.DecisionService.BatchReward", &[Server, Browser, Admin]),
     ("banditd.v1.DecisionService.Refund", &[Server, Admin]),
     ("banditd.v1.DecisionService.LinkUnits", &[Server, Admin]),
+    ("banditd.v1.DecisionService.Stream", STREAM),
     ("banditd.v1.ExperimentService.GetExperiment", &[Viewer, Editor, Admin]),
     ("banditd.v1.ExperimentService.ListExperiments", &[Viewer, Editor, Admin]),
     ("banditd.v1.ExperimentService.GetReport", &[Viewer, Editor, Admin]),

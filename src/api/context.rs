@@ -13,4 +13,5 @@ pub struct Api {
     pub metrics: Metrics,
     /// Where a backup waits while it is checked.
     pub scratch: PathBuf,
+    pub draining: tokio_util::sync::CancellationToken,
 }

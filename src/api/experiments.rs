@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use tonic::{Request, Response, Status};
 
 use super::proto::experiment_service_server::ExperimentService;
-use super::{Api, decisions, keys, mask, proto, wire};
+use super::{Api, keys, mask, proto, wire};
 use crate::base::{Caller, Error, Result, Role, Segment, require};
 use crate::engine::admin::{self, Change, Wanted};
 use crate::engine::serve;
@@ -45,8 +45,9 @@ fn show(api: &Api, experiment: &Experiment) -> Reply<proto::Experiment> {
     Ok(Response::new(wire::show_experiment(experiment, api.engine.now())))
 }
 
-fn open<T>(request: Request<T>) -> Result<(Caller, T), Status> {
-    decisions::open(request).map(|(identity, request)| (identity.caller, request))
+fn open<T>(mut request: Request<T>) -> Result<(Caller, T), Status> {
+    let caller = request.extensions_mut().remove();
+    Ok((caller.ok_or_else(|| Status::unauthenticated("no key was checked"))?, request.into_inner()))
 }
 
 /// Says of each item in turn whether it still fits on a page. The first always does.

@@ -7,6 +7,8 @@ use prost::{Message, Name};
 use prost_reflect::{
     DescriptorPool, DynamicMessage, MessageDescriptor, MethodDescriptor, SerializeOptions,
 };
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_json::ser::Formatter;
 
@@ -22,10 +24,34 @@ pub fn methods() -> impl Iterator<Item = MethodDescriptor> {
     POOL.services().flat_map(|service| service.methods().collect::<Vec<_>>())
 }
 
+fn descriptor<M: Name>() -> Result<MessageDescriptor> {
+    POOL.get_message_by_name(&M::full_name())
+        .ok_or_else(|| Error::invalid(M::NAME, "is not of this package"))
+}
+
+/// For a message that derives `Deserialize`. That reads the usual spelling fast, and reflection reads
+/// the others that proto JSON allows, and names any fault.
+pub fn read<M: Message + Name + Default + DeserializeOwned>(json: &[u8]) -> Result<M> {
+    // serde would take a list for a message too.
+    let usual = json.starts_with(b"{").then(|| serde_json::from_slice(json).ok()).flatten();
+    usual.map_or_else(
+        || {
+            parse(descriptor::<M>()?, json)?
+                .transcode_to()
+                .map_err(|error| Error::invalid("request", error.to_string()))
+        },
+        Ok,
+    )
+}
+
+pub fn write(message: &impl Serialize) -> Result<Vec<u8>> {
+    let mut writer = serde_json::Serializer::with_formatter(Vec::with_capacity(256), WholeNumbers);
+    message.serialize(&mut writer).map_err(|error| Error::invalid("message", error.to_string()))?;
+    Ok(writer.into_inner())
+}
+
 pub fn reflect<M: Message + Name>(message: &M) -> Result<DynamicMessage> {
-    let descriptor = POOL.get_message_by_name(&M::full_name());
-    let descriptor = descriptor.ok_or_else(|| Error::invalid(M::NAME, "is not of this package"))?;
-    DynamicMessage::decode(descriptor, &message.encode_to_vec()[..])
+    DynamicMessage::decode(descriptor::<M>()?, &message.encode_to_vec()[..])
         .map_err(|error| Error::invalid(M::NAME, error.to_string()))
 }
 
@@ -97,4 +123,64 @@ impl Formatter for WholeNumbers {
 
 pub fn whole(value: f64) -> Option<i64> {
     (value.fract() == 0.0 && value.abs() <= 2f64.powi(53)).then_some(value as i64)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+
+    fn agree<M: Message + Name + Serialize + Default>(json: Value) {
+        let message: M = parse(descriptor::<M>().unwrap(), json.to_string().as_bytes())
+            .unwrap()
+            .transcode_to()
+            .unwrap();
+        let [derived, reflected] = [write(&message), print(&reflect(&message).unwrap())]
+            .map(|bytes| String::from_utf8(bytes.unwrap()).unwrap());
+        assert_eq!(derived, reflected);
+    }
+
+    #[test]
+    fn serde_writes_what_reflection_does() {
+        let choice = json!({ "variantId": "a\"", "payload": { "n": [3, 0.5, null, true, "x"] }, "decisionId": "d", "reason": "REASON_STICKY", "forHoldout": true, "propensity": 1 });
+        let (error, credits) = (
+            json!({ "error": { "code": 3, "message": "no" } }),
+            json!({ "credits": [{}, { "outcome": "OUTCOME_LATE", "metricId": "m" }] }),
+        );
+        agree::<proto::RankResponse>(json!({ "items": [choice, {}, { "payload": null }] }));
+        agree::<proto::BatchChooseResponse>(json!({ "results": [{ "choice": choice }, error] }));
+        agree::<proto::BatchExposeResponse>(
+            json!({ "results": [{ "exposure": { "outcome": "OUTCOME_RECORDED" } }, error] }),
+        );
+        agree::<proto::BatchRewardResponse>(
+            json!({ "results": [{ "reward": credits }, { "reward": {} }, error] }),
+        );
+        agree::<proto::RefundResponse>(credits);
+        agree::<proto::LinkUnitsResponse>(json!({}));
+    }
+
+    fn reads_alike<M: Message + Name + Default + DeserializeOwned + PartialEq + std::fmt::Debug>(
+        json: &str,
+    ) {
+        let reflected = parse(descriptor::<M>().unwrap(), json.as_bytes())
+            .map(|message| message.transcode_to().unwrap());
+        assert_eq!(read::<M>(json.as_bytes()), reflected, "{json}");
+    }
+
+    proptest! {
+     #![proptest_config(ProptestConfig { cases: 2_000, rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+     #[test]
+     fn serde_reads_what_reflection_does(fields in prop::collection::vec((
+      "unitId|unit_id|segment|attributes|count|visibleCount|deferExposure|value|eventTime|other",
+      r#"null|true|5|-1|2\.5|"5"|"2027-01-01T00:00:00Z"|\[\]|\["a"\]|\[null\]|\{"k":"v"\}|\{"k":1\}"#,
+     ), 0..3)) {
+      let fields: Vec<_> = fields.iter().map(|(name, value)| format!("\"{name}\":{value}")).collect();
+      for json in [format!("{{{}}}", fields.join(",")), r#"["e"]"#.into()] {
+       reads_alike::<proto::RankRequest>(&json);
+       reads_alike::<proto::RewardRequest>(&json);
+      }
+     }
+    }
 }

@@ -1,7 +1,7 @@
 //! `/metrics`: the server's own series, and those of each experiment, worked out at the scrape.
 
 use std::cmp::Reverse;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use metrics::{Counter, Histogram, counter, describe_counter, describe_gauge, describe_histogram};
 use metrics::{gauge, histogram, with_local_recorder};
@@ -31,6 +31,30 @@ pub struct Metrics {
     recorder: PrometheusRecorder,
     rewards: [Counter; OUTCOMES.len()],
     pub store_latency: Histogram,
+    /// Of OFREP's calls for one flag, and for all.
+    pub(super) evaluations: [Durations; 2],
+}
+
+/// How long the calls of one method take, by their status code.
+pub(super) struct Durations {
+    method: String,
+    by_code: [OnceLock<Histogram>; 17],
+}
+
+impl Durations {
+    pub fn of(method: &str) -> Self {
+        Self { method: method.into(), by_code: Default::default() }
+    }
+
+    pub fn record(&self, metrics: &Metrics, code: Code, duration: std::time::Duration) {
+        let register = || {
+            let labels = [("method", self.method.clone()), ("code", in_connect(code).0.to_owned())];
+            with_local_recorder(&metrics.recorder, || {
+                histogram!("banditd_request_duration_seconds", &labels)
+            })
+        };
+        self.by_code[code as usize].get_or_init(register).record(duration);
+    }
 }
 
 impl Metrics {
@@ -65,13 +89,11 @@ impl Metrics {
                 OUTCOMES.map(|outcome| counter!("banditd_rewards_total", "outcome" => outcome));
             (rewards, histogram!("banditd_store_duration_seconds"))
         });
-        Ok(Self { recorder, rewards, store_latency })
-    }
-
-    pub(super) fn request_duration(&self, method: &str, code: Code) -> Histogram {
-        let labels = [("method", method.to_owned()), ("code", in_connect(code).0.to_owned())];
-        with_local_recorder(&self.recorder, || {
-            histogram!("banditd_request_duration_seconds", &labels)
+        Ok(Self {
+            recorder,
+            rewards,
+            store_latency,
+            evaluations: ["EvaluateFlag", "EvaluateFlags"].map(Durations::of),
         })
     }
 

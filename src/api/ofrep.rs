@@ -6,15 +6,15 @@ use std::time::Instant;
 
 use http::header::{ETAG, IF_NONE_MATCH};
 use http::{HeaderValue, StatusCode};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tonic::Code;
 
 use super::admission::Identity;
-use super::decisions::choose_each;
+
 use super::packing::Framing;
 use super::status::code_of;
-use super::{Api, Request, Response, access, bounds, http_status, proto, respond};
+use super::{Api, Request, Response, access, bounds, decisions, http_status, proto, respond};
 use crate::base::{Error, Id, Result, limits};
 use crate::engine::serve::Choice;
 use crate::experiment::Reason;
@@ -91,18 +91,33 @@ fn value_of(choice: &Choice) -> Value {
         .map_or_else(|| payload.clone(), Value::from)
 }
 
-fn success(choice: &Choice) -> Value {
-    let variant = choice.variant();
-    json!({ "key": choice.experiment.id,
-        "value": value_of(choice),
-        "variant": variant.id,
-        "reason": match choice.reason {
+#[derive(Serialize)]
+struct Success<'a> {
+    key: &'a Id,
+    metadata: Metadata<'a>,
+    reason: &'static str,
+    value: Value,
+    variant: &'a Id,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Metadata<'a> {
+    decision_id: &'a str,
+}
+
+fn success(choice: &Choice) -> Success<'_> {
+    Success {
+        key: &choice.experiment.id,
+        value: value_of(choice),
+        variant: &choice.variant().id,
+        reason: match choice.reason {
             Reason::Sampled | Reason::Sticky | Reason::Holdout => "SPLIT",
             Reason::NotRunning => "DISABLED",
             _ => "STATIC",
         },
-        "metadata": { "decisionId": choice.decision_id },
-    })
+        metadata: Metadata { decision_id: &choice.decision_id },
+    }
 }
 
 fn failure(key: &str, error: &Error) -> Value {
@@ -119,10 +134,12 @@ fn failure(key: &str, error: &Error) -> Value {
 /// Evaluates `flag`, or all flags.
 pub async fn evaluate(api: &Api, flag: Option<&str>, request: Request, peer: IpAddr) -> Response {
     let (began, answer) = (Instant::now(), try_evaluate(api, flag, request, peer).await);
-    let method = if flag.is_some() { "EvaluateFlag" } else { "EvaluateFlags" };
-    api.metrics
-        .request_duration(method, answer.as_ref().map_or_else(code_of, |_| Code::Ok))
-        .record(began.elapsed());
+    let code = answer.as_ref().map_or_else(code_of, |_| Code::Ok);
+    api.metrics.evaluations[usize::from(flag.is_none())].record(
+        &api.metrics,
+        code,
+        began.elapsed(),
+    );
     answer.unwrap_or_else(|error| {
         let body = failure(flag.unwrap_or_default(), &error);
         let is_missing = body["errorCode"] == "FLAG_NOT_FOUND";
@@ -131,8 +148,7 @@ pub async fn evaluate(api: &Api, flag: Option<&str>, request: Request, peer: IpA
     })
 }
 
-/// The context, and the start of the digest that is the answer's ETag.
-fn parse(asked: &[u8], most_values: usize) -> Result<(EvaluationContext, blake3::Hash)> {
+fn parse(asked: &[u8], most_values: usize) -> Result<EvaluationContext> {
     bounds::check_json(asked, most_values)?;
     let reader =
         &mut serde_json::Deserializer::from_slice(if asked.is_empty() { b"{}" } else { asked });
@@ -140,7 +156,7 @@ fn parse(asked: &[u8], most_values: usize) -> Result<(EvaluationContext, blake3:
         let field = if error.inner().is_data() { error.path().to_string() } else { "body".into() };
         Error::invalid(field, format!("{:.400}", error.inner().to_string()))
     })?;
-    Ok((context, blake3::hash(asked)))
+    Ok(context)
 }
 
 /// A proxy that compresses the answer makes its ETag weak, and the client sends that back.
@@ -157,26 +173,37 @@ async fn try_evaluate(
     peer: IpAddr,
 ) -> Result<Response> {
     let admitted = async {
-        let mut permit = api.admission.admit(&request, peer, access::OFREP)?;
+        let mut permit =
+            api.admission.admit(api.admission.identify(&request, peer, access::OFREP)?).await?;
         let most = permit.identity.most_values();
         let parsed = permit
-            .parse(&api.engine, &mut request, Framing::None, move |asked| parse(&asked, most))
+            .parse(&api.engine, &mut request, Framing::None, move |asked| {
+                Ok((parse(&asked, most)?, asked))
+            })
             .await?;
         Ok((permit, parsed))
     };
-    let (permit, (context, asked)) = match admitted.await {
+    let (mut permit, (context, asked)) = match admitted.await {
         Ok(admitted) => admitted,
-        Err(refusal) => return Err(api.admission.turn_away(request, refusal).await),
+        Err(refusal) => return Err(Box::pin(api.admission.turn_away(request, refusal)).await),
     };
-    let identity = permit.identity.clone();
+    let identity = &mut permit.identity;
     if let Some(flag) = flag {
-        let choice = choose_each(api, identity, vec![Ok(context.request(flag.into()))])
+        let choice = decisions::choose(api, identity, vec![Ok(context.request(flag.into()))])
             .await?
             .swap_remove(0)?;
-        return Ok(respond(StatusCode::OK, "application/json", success(&choice).to_string()));
+        return Ok(respond(
+            StatusCode::OK,
+            "application/json",
+            serde_json::to_vec(&success(&choice)).unwrap_or_default(),
+        ));
     }
-    let body = json!({ "flags": evaluate_all(api, identity, context).await? }).to_string();
-    let digest = blake3::Hasher::new().update(asked.as_bytes()).update(body.as_bytes()).finalize();
+    let body =
+        json!({ "flags": Box::pin(evaluate_all(api, identity, context)).await? }).to_string();
+    let digest = blake3::Hasher::new()
+        .update(blake3::hash(&asked).as_bytes())
+        .update(body.as_bytes())
+        .finalize();
     let etag = format!("\"{:.32}\"", digest.to_hex().as_str());
     let mut response = match has_already(&request, &etag) {
         true => respond(StatusCode::NOT_MODIFIED, "application/json", ""),
@@ -189,7 +216,7 @@ async fn try_evaluate(
 /// Nobody has seen a flag just because it was fetched, so nothing is counted.
 async fn evaluate_all(
     api: &Api,
-    identity: Identity,
+    identity: &mut Identity,
     context: EvaluationContext,
 ) -> Result<Vec<Value>> {
     let ids = api.engine.first_ids(&identity.caller, limits::BATCH + 1);
@@ -222,8 +249,8 @@ async fn evaluate_all(
     };
     let requests = ids.iter().map(request).collect();
     let result = |(id, choice): (&Id, Result<Choice>)| match choice {
-        Ok(choice) => success(&choice),
+        Ok(choice) => json!(success(&choice)),
         Err(error) => failure(id.as_str(), &error),
     };
-    Ok(ids.iter().zip(choose_each(api, identity, requests).await?).map(result).collect())
+    Ok(ids.iter().zip(decisions::choose(api, identity, requests).await?).map(result).collect())
 }

@@ -4,7 +4,7 @@ use std::io::Read;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
-use bytes::{BufMut, Bytes};
+use bytes::Bytes;
 use http::HeaderMap;
 
 use crate::base::{Error, Result};
@@ -31,10 +31,13 @@ pub fn too_large(limit: usize) -> Error {
 }
 
 pub fn frame(message: &[u8]) -> Bytes {
-    let mut frame = Vec::with_capacity(FRAME_HEADER + message.len());
-    frame.put_u8(0);
-    frame.put_u32(message.len() as u32);
-    frame.put_slice(message);
+    complete([&[0; FRAME_HEADER], message].concat())
+}
+
+/// Fills in the header at the start of `frame`.
+pub fn complete(mut frame: Vec<u8>) -> Bytes {
+    let length = (frame.len() - FRAME_HEADER) as u32;
+    frame[1..FRAME_HEADER].copy_from_slice(&length.to_be_bytes());
     frame.into()
 }
 

@@ -2,29 +2,33 @@
 
 use std::convert::Infallible;
 use std::net::IpAddr;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http::header::CONTENT_TYPE;
-use http::{HeaderValue, StatusCode};
-use http_body_util::Full;
-use metrics::Histogram;
+use http::{HeaderMap, HeaderValue, StatusCode};
+use http_body_util::{BodyExt, Full};
+
 use prost::Message;
-use prost_reflect::{MessageDescriptor, MethodDescriptor};
+use prost_reflect::MethodDescriptor;
 use rustc_hash::FxHashMap;
 use tonic::body::Body;
 use tonic::codec::CompressionEncoding::Gzip;
-use tonic::codegen::BoxFuture;
+
 use tonic::{Code, Status};
 use tower::{Layer, Service as _, service_fn};
 
-use super::connect::{self, Encoding, MalformedItems};
-use super::packing::{Framing, frame, too_large};
+use super::admission::Permit;
+use super::calls::{Call, Parser, Unparsed};
+use super::connect::{self, Encoding};
+use super::metrics::Durations;
+use super::packing::{FRAME_HEADER, Framing, complete, frame};
 use super::proto::backup_service_server::BackupServiceServer;
-use super::proto::decision_service_server::DecisionServiceServer;
+
 use super::proto::experiment_service_server::ExperimentServiceServer;
-use super::{Api, Request, Response, access, bounds, json, respond};
+use super::{Api, Request, Response, access, json, respond, status, stream};
 use crate::base::{Error, Result, Role, limits};
 
 /// Who an endpoint is for. With `--admin-listen` each has a port of its own.
@@ -34,9 +38,10 @@ pub enum Audience {
     Operators,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 enum Service {
-    Decisions,
+    Decisions(Parser),
+    Stream,
     Experiments,
     Backups,
 }
@@ -44,66 +49,38 @@ enum Service {
 pub struct Method {
     descriptor: MethodDescriptor,
     service: Service,
-    /// The type of its items, if it takes a batch.
-    item: Option<MessageDescriptor>,
     roles: &'static [Role],
     needs_full_reach: bool,
-    /// By status code.
-    durations: [OnceLock<Histogram>; 17],
+    durations: Durations,
 }
 
 impl Method {
     /// `None` if it is not in the table of access.
     fn new(descriptor: MethodDescriptor) -> Option<Self> {
-        let service = match descriptor.parent_service().name() {
-            "DecisionService" => Service::Decisions,
-            "ExperimentService" => Service::Experiments,
-            "BackupService" => Service::Backups,
+        let service = match (descriptor.parent_service().name(), descriptor.name()) {
+            ("DecisionService", "Stream") => Service::Stream,
+            ("DecisionService", name) => Service::Decisions(Call::parser(name)?),
+            ("ExperimentService", _) => Service::Experiments,
+            ("BackupService", _) => Service::Backups,
             _ => return None,
         };
-        let roles = access::roles(descriptor.full_name())?;
-        let item = descriptor
-            .input()
-            .get_field_by_name("requests")
-            .and_then(|list| list.kind().as_message().cloned());
         Some(Self {
+            roles: access::roles(descriptor.full_name())?,
             needs_full_reach: access::needs_full_reach(descriptor.name()),
+            durations: Durations::of(descriptor.name()),
             descriptor,
             service,
-            item,
-            roles,
-            durations: Default::default(),
         })
     }
 
-    /// The request as a plain gRPC frame. A call for decisions may have `most` values.
-    fn to_frame(
-        &self,
-        protocol: Protocol,
-        message: &[u8],
-        most: usize,
-    ) -> Result<(Bytes, MalformedItems)> {
-        let most = if self.service == Service::Decisions { most } else { usize::MAX };
-        let (message, malformed) = match (protocol, &self.item) {
-            (Protocol::Connect(Encoding::Json), Some(item)) => {
-                let items = bounds::split_batch(message)?;
-                bounds::check_json(message, most)?;
-                connect::parse_batch(item, &items)
-            }
-            (Protocol::Connect(Encoding::Json), None) => {
-                bounds::check_json(message, most)?;
-                let mut parsed = json::parse(self.descriptor.input(), message)?;
-                if self.service == Service::Experiments {
-                    json::mark_float_payloads(&mut parsed, message);
-                }
-                (parsed.encode_to_vec(), MalformedItems::default())
-            }
-            (_, item) => {
-                bounds::check_proto(message, item.is_some(), most)?;
-                return Ok((frame(message), MalformedItems::default()));
-            }
-        };
-        Ok((frame(&message), malformed))
+    /// The request as a plain gRPC frame.
+    fn to_frame(&self, encoding: Encoding, message: &[u8]) -> Result<Bytes> {
+        if encoding == Encoding::Proto {
+            return Ok(frame(message));
+        }
+        let mut parsed = json::parse(self.descriptor.input(), message)?;
+        json::mark_float_payloads(&mut parsed, message);
+        Ok(frame(&parsed.encode_to_vec()))
     }
 
     fn path(&self) -> String {
@@ -111,7 +88,11 @@ impl Method {
     }
 
     pub fn audience(&self) -> Audience {
-        if self.service == Service::Decisions { Audience::Visitors } else { Audience::Operators }
+        if matches!(self.service, Service::Decisions(_) | Service::Stream) {
+            Audience::Visitors
+        } else {
+            Audience::Operators
+        }
     }
 }
 
@@ -142,6 +123,10 @@ impl Protocol {
         }
     }
 
+    fn encoding(self) -> Encoding {
+        if let Self::Connect(encoding) = self { encoding } else { Encoding::Proto }
+    }
+
     fn refuse(self, status: Status) -> Response {
         let content_type = match self {
             Self::Connect(_) => return connect::refusal(&status),
@@ -157,7 +142,7 @@ impl Protocol {
 pub struct Rpc {
     api: Arc<Api>,
     methods: FxHashMap<String, Arc<Method>>,
-    decisions: DecisionServiceServer<Api>,
+
     experiments: ExperimentServiceServer<Api>,
     backups: BackupServiceServer<Arc<Api>>,
 }
@@ -167,7 +152,7 @@ impl Rpc {
         let methods = json::methods().filter_map(Method::new);
         Self {
             methods: methods.map(|method| (method.path(), Arc::new(method))).collect(),
-            decisions: DecisionServiceServer::from_arc(api.clone()).accept_compressed(Gzip),
+
             experiments: ExperimentServiceServer::from_arc(api.clone()).accept_compressed(Gzip),
             backups: BackupServiceServer::new(api.clone()),
             api,
@@ -198,16 +183,76 @@ impl Rpc {
             response.headers_mut().insert(http::header::ALLOW, HeaderValue::from_static("POST"));
             return response;
         }
-        let (code, response) = match self.answer(method, protocol, request, peer).await {
+
+        let answer = match method.service {
+            Service::Decisions(parser) => {
+                self.decide(method, parser, protocol, request, peer).await
+            }
+            _ => Box::pin(self.through_tonic(method, protocol, request, peer)).await,
+        };
+        let (code, response) = match answer {
             Ok(response) => (Code::Ok, response),
             Err(status) => (status.code(), protocol.refuse(status)),
         };
-        let register = || self.api.metrics.request_duration(method.descriptor.name(), code);
-        method.durations[code as usize].get_or_init(register).record(began.elapsed());
+        method.durations.record(&self.api.metrics, code, began.elapsed());
         response
     }
 
-    async fn answer(
+    async fn admit(
+        &self,
+        method: &Method,
+        request: &mut Request,
+        peer: IpAddr,
+    ) -> Result<Permit<'_>> {
+        let identity = self.api.admission.identify(request, peer, method.roles)?;
+        if method.needs_full_reach {
+            identity.caller.require_full_reach()?;
+        }
+        self.api.admission.admit(identity).await
+    }
+
+    async fn decide(
+        &self,
+        method: &Method,
+        parser: Parser,
+        protocol: Protocol,
+        mut request: Request,
+        peer: IpAddr,
+    ) -> Result<Response, Status> {
+        let encoding = protocol.encoding();
+        let admitted = async {
+            let mut permit = self.admit(method, &mut request, peer).await?;
+            let most_values = permit.identity.most_values();
+            let parse = move |bytes| parser(Unparsed { bytes, encoding, most_values });
+            let call =
+                permit.parse(&self.api.engine, &mut request, protocol.framing(), parse).await?;
+            Result::Ok((permit, call))
+        };
+        let (mut permit, call) = match admitted.await {
+            Ok(admitted) => admitted,
+            Err(refusal) => {
+                return Err(Box::pin(self.api.admission.turn_away(request, refusal)).await.into());
+            }
+        };
+        let answer = call.answer(&self.api, &mut permit.identity, encoding).await?;
+        Ok(match protocol {
+            Protocol::Connect(Encoding::Json) => {
+                respond(StatusCode::OK, "application/json", answer)
+            }
+            Protocol::Connect(Encoding::Proto) => respond(
+                StatusCode::OK,
+                "application/proto",
+                Bytes::from(answer).slice(FRAME_HEADER..),
+            ),
+            Protocol::Grpc => grpc_success(answer),
+            Protocol::Web(_) => {
+                Box::pin(over_web(request, |_| std::future::ready(grpc_success(answer.clone()))))
+                    .await
+            }
+        })
+    }
+
+    async fn through_tonic(
         &self,
         method: &Arc<Method>,
         protocol: Protocol,
@@ -217,75 +262,76 @@ impl Rpc {
         let Api { admission, engine, .. } = &*self.api;
         let streams = method.descriptor.is_client_streaming();
         let admitted = async {
-            let mut permit = admission.admit(&request, peer, method.roles)?;
-            if method.needs_full_reach {
-                permit.identity.caller.require_full_reach()?;
-            }
+            let mut permit = self.admit(method, &mut request, peer).await?;
             if !streams {
-                let (method, most) = (method.clone(), permit.identity.most_values());
-                let parse = move |message: Bytes| method.to_frame(protocol, &message, most);
-                let (frame, malformed) =
-                    permit.parse(engine, &mut request, protocol.framing(), parse).await?;
+                let method = method.clone();
+                let parse = move |message: Bytes| method.to_frame(protocol.encoding(), &message);
+                let frame = permit.parse(engine, &mut request, protocol.framing(), parse).await?;
                 *request.body_mut() = Body::new(Full::new(frame));
-                if !malformed.0.is_empty() {
-                    request.extensions_mut().insert(malformed);
+                if let Protocol::Web(_) = protocol {
+                    request.headers_mut().insert(
+                        CONTENT_TYPE,
+                        HeaderValue::from_static("application/grpc-web+proto"),
+                    );
                 }
             }
             Result::Ok(permit)
         };
         let permit = match admitted.await {
             Ok(permit) => permit,
-            Err(refusal) => {
-                return Err(Box::pin(admission.turn_away(request, refusal)).await.into());
-            }
+            Err(refusal) => return Err(admission.turn_away(request, refusal).await.into()),
         };
-        request.extensions_mut().insert(permit.identity.clone());
-        // The translations are boxed, so that a gRPC call does not carry their state.
-        let Ok(response) = match protocol {
-            Protocol::Grpc => self.dispatch(method, request).await,
+        request.extensions_mut().insert(permit.identity.caller.clone());
+        refusal_of(match protocol {
+            Protocol::Grpc => self.dispatch(method, request, peer).await,
             Protocol::Web(_) => {
-                let binary = HeaderValue::from_static("application/grpc-web+proto");
-                request.headers_mut().extend((!streams).then_some((CONTENT_TYPE, binary)));
-                let grpc = service_fn(|request| self.dispatch(method, request));
-                Box::pin(tonic_web::GrpcWebLayer::new().layer(grpc).call(request)).await
+                over_web(request, |request| self.dispatch(method, request, peer)).await
             }
             Protocol::Connect(_) if streams || method.descriptor.is_server_streaming() => {
                 return Err(Status::unimplemented("this method streams, and so needs gRPC"));
             }
             Protocol::Connect(encoding) => {
                 request.headers_mut().clear();
-                let Ok(response) = self.dispatch(method, request).await;
-                return Box::pin(connect::from_grpc(
-                    &method.descriptor,
-                    encoding,
-                    refusal_of(response)?,
-                ))
-                .await;
+                let response = refusal_of(self.dispatch(method, request, peer).await)?;
+                return connect::from_grpc(&method.descriptor, encoding, response).await;
             }
-        };
-        refusal_of(response)
+        })
     }
 
     /// tonic's servers are always ready.
-    fn dispatch(&self, method: &Method, request: Request) -> BoxFuture<Response, Infallible> {
-        match method.service {
-            Service::Decisions => self.decisions.clone().call(request),
-            Service::Experiments => self.experiments.clone().call(request),
-            Service::Backups => self.backups.clone().call(request),
-        }
+    async fn dispatch(&self, method: &Method, request: Request, peer: IpAddr) -> Response {
+        let Ok(response) = match method.service {
+            Service::Experiments => self.experiments.clone().call(request).await,
+            Service::Backups => self.backups.clone().call(request).await,
+            Service::Stream | Service::Decisions(_) => Ok(stream::open(&self.api, request, peer)
+                .await
+                .unwrap_or_else(|refusal| Status::from(refusal).into_http())),
+        };
+        response
     }
 }
 
-/// Turns a response that carries an error status into that status. An error from tonic's codec is
-/// replaced by one of ours, which names the cause.
+/// `frame` has room for its header.
+fn grpc_success(frame: Vec<u8>) -> Response {
+    let trailers = HeaderMap::from_iter([(Status::GRPC_STATUS, HeaderValue::from_static("0"))]);
+    let body = Full::new(complete(frame)).with_trailers(std::future::ready(Some(Ok(trailers))));
+    let mut response = Response::new(Body::new(body));
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+    response
+}
+
+/// Translates from gRPC-Web for `grpc`, and back.
+async fn over_web<F: Future<Output = Response>>(
+    request: Request,
+    grpc: impl Fn(Request) -> F,
+) -> Response {
+    let grpc = service_fn(|request| grpc(request).map(Ok::<_, Infallible>));
+    let Ok(response) = tonic_web::GrpcWebLayer::new().layer(grpc).call(request).await;
+    response
+}
+
+/// Turns a response that carries an error status into that status.
 fn refusal_of(response: Response) -> Result<Response, Status> {
-    match Status::from_header_map(response.headers()) {
-        None => Ok(response),
-        Some(status) if !status.details().is_empty() => Err(status),
-        Some(status) => Err(match status.code() {
-            Code::OutOfRange | Code::ResourceExhausted => too_large(limits::REQUEST_BYTES).into(),
-            Code::Internal => Error::invalid("request", status.message()).into(),
-            _ => status,
-        }),
-    }
+    Status::from_header_map(response.headers())
+        .map_or(Ok(response), |status| Err(status::with_cause(status, limits::REQUEST_BYTES)))
 }

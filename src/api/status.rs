@@ -71,3 +71,13 @@ pub fn in_connect(code: Code) -> (&'static str, StatusCode) {
         Code::Unauthenticated => ("unauthenticated", StatusCode::UNAUTHORIZED),
     }
 }
+
+/// Replaces an error from tonic's codec by one of ours, which names the cause. `limit` is that on a message's size.
+pub fn with_cause(status: Status, limit: usize) -> Status {
+    match status.code() {
+        _ if !status.details().is_empty() => status,
+        Code::OutOfRange | Code::ResourceExhausted => super::packing::too_large(limit).into(),
+        Code::Internal => Error::invalid("request", status.message()).into(),
+        _ => status,
+    }
+}

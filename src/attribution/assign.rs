@@ -127,6 +127,25 @@ impl Draw {
     }
 }
 
+/// The variant that a unit keeps, if it does. That is the first half of [`assign`], and seldom writes.
+pub fn kept(
+    store: &mut impl AttributionStore,
+    context: AssignmentContext<'_>,
+    visit: &Visit,
+    candidates: &Candidates<'_>,
+    unit: Unit<'_>,
+    experiments: Experiments<'_>,
+) -> Result<Option<Draw>> {
+    let (root, _) = root_of(store, unit.hash)?;
+    let Some(old) =
+        store.assignment(AssignmentKey::new(root, context.experiment, &visit.segment))?
+    else {
+        return Ok(None);
+    };
+    let visitor = Visitor::of(store, context, root, Some(&old), experiments)?;
+    keep(store, context, visit, candidates, &old, &visitor, unit.id)
+}
+
 /// Finds a unit's variant, or has `policy` draw one and stores it.
 pub fn assign(
     store: &mut impl AttributionStore,
@@ -144,7 +163,7 @@ pub fn assign(
     let key = AssignmentKey::new(unit, experiment, &visit.segment);
     let old = store.assignment(key)?;
     let visitor = Visitor::of(store, context, unit, old.as_ref(), experiments)?;
-    if let Some(old) = old.as_ref().filter(|_| !visitor.is_taken)
+    if let Some(old) = &old
         && let Some(draw) = keep(store, context, visit, &candidates, old, &visitor, unit_id)?
     {
         return Ok(draw);
@@ -187,6 +206,9 @@ fn keep(
     unit_id: &str,
 ) -> Result<Option<Draw>> {
     let (experiment, Assignment { variant, impression, .. }) = (context.experiment, assignment);
+    if visitor.is_taken {
+        return Ok(None);
+    }
     experiment.require_known(*variant)?;
     let mut state = match impression.exposure_state {
         // Only the exposure matters here, and the impression holds it. That saves a read.

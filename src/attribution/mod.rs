@@ -31,7 +31,7 @@ mod tests;
 mod unit;
 mod visitor;
 
-pub use assign::{Draw, assign};
+pub use assign::{Draw, assign, kept};
 pub use assignment::{Assignment, AssignmentKey, Ranking};
 pub use context::{AssignmentContext, Experiments};
 pub use conversion::{Conversion, OrderId, Outcome};

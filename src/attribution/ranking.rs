@@ -65,7 +65,11 @@ impl Page<'_> {
         let (samples, reason) = match group.counts_for_variant() {
             true => (
                 policy(
-                    &candidates.positions().iter().copied().filter(is_free).collect::<Vec<_>>(),
+                    &{
+                        let mut free = candidates.positions().to_vec();
+                        free.retain(is_free);
+                        free
+                    },
                     vacant,
                     rng,
                 ),

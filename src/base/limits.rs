@@ -2,6 +2,7 @@
 
 pub const REQUEST_BYTES: usize = 4 << 20;
 pub const BROWSER_REQUEST_BYTES: usize = 512 << 10;
+pub const STREAM_REQUEST_BYTES: usize = 512 << 10;
 pub const BATCH: usize = 1_000;
 pub const BATCH_PAYLOAD_BYTES: usize = 8 << 20;
 pub const EXPERIMENTS: u64 = 100_000;

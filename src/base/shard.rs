@@ -1,6 +1,6 @@
 //! The parts that stored data is divided into. A transaction is atomic within each shard.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Shard(pub usize);
 
 impl Shard {

@@ -88,12 +88,11 @@ impl Account {
     ) -> usize {
         key.clear();
         layout.levels.iter().for_each(|level| key.extend([row.text(level.0), "\0"]));
-        if !groups.contains_key(key) {
+        let group = *groups.entry(xxh3_128(key.as_bytes())).or_insert_with(|| {
             self.groups.push(layout.levels.iter().map(|level| row.text(level.0).into()).collect());
-            groups.insert(key.clone(), self.groups.len() - 1);
-        }
-        let (group, number) =
-            (groups[key], layout.name.is_none().then(|| (self.keywords.len() + 1).to_string()));
+            self.groups.len() - 1
+        });
+        let number = layout.name.is_none().then(|| (self.keywords.len() + 1).to_string());
         let text = layout
             .name
             .as_ref()
@@ -104,7 +103,7 @@ impl Account {
         let stated = layout.match_type.map_or("", |column| row.text(column));
         let match_type = if layout.is_marked { marked.unwrap_or("Broad") } else { stated };
         key.clear();
-        for part in self.groups[group].iter().map(String::as_str).chain([
+        for part in layout.levels.iter().map(|level| row.text(level.0)).chain([
             in_english(match_type),
             marked.filter(|_| match_type.is_empty()).unwrap_or_default(),
         ]) {
@@ -233,7 +232,7 @@ impl Account {
 /// Where the groups and keywords that have been read are, by their names.
 #[derive(Default)]
 struct Places {
-    groups: FxHashMap<String, usize>,
+    groups: FxHashMap<u128, usize>,
     keywords: FxHashMap<u128, usize>,
     key: String,
 }

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use rayon::prelude::*;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::multilevel::{self, Binomial, Hierarchy, Mixture, OrderValue, Sales, Shrunk, Start};
 use super::view::AccountView;
@@ -63,7 +64,6 @@ impl Options {
         &self,
         Shrunk { belief, own_weight }: Shrunk,
         value: Option<OrderValue>,
-        note: String,
     ) -> Estimate {
         let cdf = Cdf::of(belief);
         let ((rate_low, rate_high), rate_at_confidence) =
@@ -82,10 +82,7 @@ impl Options {
             own_data_weight: own_weight,
             value_per_click: value.map(|value| belief.mean() * value.mean),
             value_at_confidence,
-            estimated_bid: None,
-            bid: None,
-            rule: String::new(),
-            note,
+            ..Estimate::default()
         }
     }
 
@@ -115,7 +112,7 @@ impl Options {
 }
 
 /// What is known of one keyword.
-#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Estimate {
     /// Its expected conversion rate.
@@ -184,9 +181,25 @@ pub fn fit(
         })
     });
     let values = values.transpose()?;
-    let estimate = |(i, item): (usize, &Binomial)| {
-        let prior = if outliers.contains(&i) { Beta::FLAT.into() } else { priors(item.group) };
-        let (keyword, value) = (&account.keywords[i], values.as_ref().map(|values| values[i]));
+    let estimate = |i: usize, value| {
+        let prior = if outliers.contains(&i) { Beta::FLAT.into() } else { priors(items[i].group) };
+        options.estimate(prior.shrink(items[i].successes, items[i].trials), value)
+    };
+    // Most keywords have few clicks, so many in a group have the same counts, and the same estimate.
+    let mut kinds = FxHashMap::with_capacity_and_hasher(items.len(), FxBuildHasher);
+    let first_alike = |(i, item): (usize, &Binomial)| {
+        let alone = (values.is_some() || outliers.contains(&i)).then_some(i);
+        *kinds
+            .entry((item.group, (item.successes.to_bits(), item.trials.to_bits()), alone))
+            .or_insert(i)
+    };
+    let firsts: Vec<usize> = items.iter().enumerate().map(first_alike).collect();
+    let value = |i: usize| values.as_ref().map(|values| values[i]);
+    let own = |(i, &first): (usize, &usize)| {
+        if i == first { estimate(i, value(i)) } else { Estimate::default() }
+    };
+    let mut estimates: Vec<Estimate> = firsts.par_iter().enumerate().map(own).collect();
+    for (i, keyword) in account.keywords.iter().enumerate() {
         let notes = [
             (
                 keyword.conversions > keyword.clicks,
@@ -194,18 +207,15 @@ pub fn fit(
             ),
             (outliers.contains(&i), "far above its group; estimated alone"),
             (
-                value.is_some_and(|value| value.is_outlier),
+                value(i).is_some_and(|value| value.is_outlier),
                 "its value looks like one huge order, and counts for little",
             ),
         ];
         let note =
             notes.iter().filter(|note| note.0).map(|note| note.1).collect::<Vec<_>>().join("; ");
-        options.estimate(prior.shrink(item.successes, item.trials), value, note)
-    };
-    Ok((
-        items.par_iter().enumerate().map(estimate).collect(),
-        nodes.par_iter().map(|&node| priors(node).shrink(0.0, 0.0).belief).collect(),
-    ))
+        estimates[i] = Estimate { note, ..estimates[firsts[i]].clone() };
+    }
+    Ok((estimates, nodes.par_iter().map(|&node| priors(node).shrink(0.0, 0.0).belief).collect()))
 }
 
 fn validate(account: AccountView<'_>, options: &Options) -> Result<()> {

@@ -44,9 +44,10 @@ pub enum Status {
 
 fn has_any(cell: &str, parts: &[&str]) -> bool {
     parts.iter().any(|part| {
-        cell.as_bytes()
-            .windows(part.len())
-            .any(|window| window.eq_ignore_ascii_case(part.as_bytes()))
+        cell.as_bytes().windows(part.len()).any(|window| {
+            window[0] | 0x20 == part.as_bytes()[0] | 0x20
+                && window.eq_ignore_ascii_case(part.as_bytes())
+        })
     })
 }
 

@@ -3,10 +3,13 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
+use rayon::prelude::*;
 use serde::Serialize;
 
 use super::view::AccountView;
 use super::{Estimate, Status};
+
+const ROWS_AT_ONCE: usize = 8_192;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -41,7 +44,8 @@ pub fn write_json(
     let (clicks, conversions) = account.totals();
     let (clicks, conversions) = (json_count(clicks), json_count(conversions));
     write!(to, r#"{{"totals":{{"clicks":{clicks},"conversions":{conversions}}},"keywords":["#)?;
-    for (i, (keyword, estimate)) in account.keywords.iter().zip(estimates).enumerate() {
+    let add_row = |mut text: Vec<u8>, i: usize| {
+        let (keyword, estimate) = (&account.keywords[i], &estimates[i]);
         let row = JsonRow {
             path: &account.groups[keyword.group],
             keyword: &keyword.text,
@@ -53,8 +57,15 @@ pub fn write_json(
             current_bid: keyword.current_bid,
             estimate,
         };
-        to.write_all(if i == 0 { b"\n" } else { b",\n" })?;
-        serde_json::to_writer(&mut to, &row)?;
+        text.extend(if i == 0 { "\n" } else { ",\n" }.bytes());
+        serde_json::to_writer(&mut text, &row).map(|()| text)
+    };
+    for start in (0..estimates.len()).step_by(ROWS_AT_ONCE) {
+        let rows = (start..estimates.len().min(start + ROWS_AT_ONCE)).into_par_iter();
+        rows.try_fold(Vec::new, add_row)
+            .collect::<Result<Vec<_>, _>>()?
+            .iter()
+            .try_for_each(|text| to.write_all(text))?;
     }
     writeln!(to, "\n]}}")
 }

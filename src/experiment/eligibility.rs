@@ -103,8 +103,10 @@ impl<'a> Candidates<'a> {
             None if is_open => Id::check("candidates", id).err().map(Err),
             None => Some(experiment.refer_to("candidates", id)),
         };
-        let positions = ids.iter().filter_map(find);
-        let mut positions = positions.collect::<Result<Vec<usize>>>()?;
+        let mut positions = Vec::with_capacity(ids.len());
+        for position in ids.iter().filter_map(find) {
+            positions.push(position?);
+        }
         positions.retain(|&position| experiment.variants[position].is_live());
         positions.sort_unstable();
         positions.dedup();

@@ -1,6 +1,6 @@
 //! What a user can set on an experiment, with the defaults and the bounds.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
@@ -100,7 +100,7 @@ impl Settings {
     }
 
     /// Those of a caller's attributes that it declares. An empty value is a missing one.
-    pub fn declared_among(&self, given: &HashMap<String, String>) -> Result<Attributes> {
+    pub fn declared_among(&self, given: &BTreeMap<String, String>) -> Result<Attributes> {
         let declared = self.attributes.iter().filter_map(|name| given.get_key_value(name.as_str()));
         let mut too_long = Ok(());
         let attributes = Attributes::new(declared.filter(|(_, value)| !value.is_empty()).map(

@@ -203,8 +203,11 @@ impl Beliefs {
     fn normals(&self, positions: &[usize], visit: &Visit) -> [Normals; 2] {
         let (variants, direction) =
             (&self.experiment.variants, self.experiment.settings.goal.direction());
-        let indexes =
-            || positions.iter().map(|&k| variants.live().partition_point(|&live| live < k));
+        // Both lists ascend, so each position is looked for after the one before.
+        let indexes = || {
+            let mut live = variants.live().iter().enumerate();
+            positions.iter().map(move |k| live.find(|own| own.1 == k).map_or(0, |own| own.0))
+        };
         if !self.is_personal() {
             return self
                 .normals

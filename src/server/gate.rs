@@ -17,6 +17,8 @@ pub struct Gate {
     /// Why there are no routes yet.
     pub obstacle: Mutex<String>,
     pub draining: CancellationToken,
+    /// Runs a shared store's transactions and connections, so that they wake no other thread.
+    pub store_thread: OnceLock<tokio::runtime::Handle>,
 }
 
 impl Gate {

@@ -5,6 +5,7 @@ mod connections;
 mod gate;
 mod port;
 mod routes;
+mod socket;
 mod tls;
 mod webhooks;
 mod wiring;
@@ -42,6 +43,7 @@ pub struct Server {
     connections: TaskTracker,
     runtime: Runtime,
     workers: Arc<Workers>,
+    _store_thread: Workers,
 }
 
 impl Server {
@@ -64,7 +66,13 @@ impl Server {
         let (tls, renewal) =
             files.map(|(certificate, key)| Tls::load(certificate, key)).transpose()?.unzip();
         renewal.map(|renewal| runtime.spawn(renewal));
-        let gate = Arc::new(Gate::default());
+        let (gate, _store_thread) = (
+            Arc::new(Gate::default()),
+            Workers::start("banditd-store", config.store.iter().len())?,
+        );
+        if config.store.is_some() {
+            gate.store_thread.get_or_init(|| _store_thread.next().clone());
+        }
         runtime.block_on(wiring::open(gate.clone(), config.clone(), pages))?;
         let threads = config.threads.map_or_else(std::thread::available_parallelism, Ok)?;
         let mut server = Self {
@@ -73,8 +81,9 @@ impl Server {
             gate,
             tls,
             connections: TaskTracker::new(),
-            workers: Arc::new(Workers::start(threads.get())?),
+            workers: Arc::new(Workers::start("banditd-serve", threads.get())?),
             runtime,
+            _store_thread,
         };
         (server.address, server.admin_address) = match config.admin_listen {
             Some(admin) => (

@@ -18,6 +18,7 @@ use tokio_util::task::TaskTracker;
 use super::Config;
 use super::connections::{Connections, Place, StreamExecutor};
 use super::gate::Gate;
+use super::socket::Socket;
 use super::tls::Tls;
 use super::workers::Workers;
 use crate::api::Audience;
@@ -137,14 +138,15 @@ impl Port {
             self.gate.answer(request, peer, audiences)
         });
         let http = self.http(place);
-        let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(stream), service));
+        let mut connection =
+            std::pin::pin!(http.serve_connection(TokioIo::new(Socket::new(stream)), service));
         let idleness = async {
             tokio::time::sleep(self.idle_timeout).await;
             while is_used.swap(false, Relaxed) {
                 tokio::time::sleep(self.idle_timeout).await;
             }
         };
-        tokio::select! {
+        tokio::select! { biased;
             served = &mut connection => return served,
             _ = self.gate.draining.run_until_cancelled(idleness) => {}
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use http::header::{self, HeaderName, HeaderValue};
 use http::{Method, StatusCode};
 use http_body_util::Full;
-use tokio_util::sync::CancellationToken;
+
 use tonic::body::Body;
 use tower::{Layer, Service, ServiceExt, service_fn};
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
@@ -35,7 +35,6 @@ pub struct Routes {
     pub dashboard: Arc<Dashboard>,
     pub pages: axum::Router,
     pub cors: CorsLayer,
-    pub draining: CancellationToken,
 }
 
 /// For the decision endpoints alone, and never with cookies.
@@ -78,6 +77,16 @@ impl Routes {
             Some(method) => {
                 Box::pin(async move { Ok(self.rpc.call(&method, request, peer).await) })
             }
+            None if request.method() == Method::POST
+                && audiences.contains(&Audience::Visitors)
+                && flag_in(request.uri().path()).is_some() =>
+            {
+                Box::pin(async move {
+                    let uri = request.uri().clone();
+                    Ok(ofrep::evaluate(&self.api, flag_in(uri.path()).flatten(), request, peer)
+                        .await)
+                })
+            }
             None => {
                 Box::pin(async move { Ok(self.route_the_rest(request, peer, audiences).await) })
             }
@@ -92,8 +101,7 @@ impl Routes {
     ) -> Response {
         let [for_visitors, for_operators] =
             [Audience::Visitors, Audience::Operators].map(|audience| audiences.contains(&audience));
-        let (path, is_post) = (request.uri().path().to_owned(), request.method() == Method::POST);
-        let flag = path.strip_prefix(FLAGS).and_then(|rest| rest.strip_prefix('/'));
+        let path = request.uri().path().to_owned();
         match path.as_str() {
             "/healthz" => respond(StatusCode::OK, TEXT, "ok\n"),
             "/readyz" => match self.unreadiness() {
@@ -101,9 +109,7 @@ impl Routes {
                 Some(why) => respond(StatusCode::SERVICE_UNAVAILABLE, TEXT, format!("{why}\n")),
             },
             "/sdk.js" if for_visitors => sdk(),
-            _ if for_visitors && is_post && (path == FLAGS || flag.is_some()) => {
-                Box::pin(ofrep::evaluate(&self.api, flag, request, peer)).await
-            }
+
             "/metrics" if for_operators => Box::pin(self.metrics(request, peer)).await,
             _ if StandardServices::serves(&path) => {
                 self.standard.call(&self.api.admission, request, peer).await
@@ -116,7 +122,7 @@ impl Routes {
     }
 
     pub fn unreadiness(&self) -> Option<&'static str> {
-        if self.draining.is_cancelled() {
+        if self.api.draining.is_cancelled() {
             return Some("shutting down");
         }
         self.api.engine.unreadiness()
@@ -146,6 +152,12 @@ impl Routes {
             Err(error) => plain_refusal(error),
         }
     }
+}
+
+/// If `path` is one of OFREP's, the flag that it names, or none for all flags.
+fn flag_in(path: &str) -> Option<Option<&str>> {
+    let rest = path.strip_prefix(FLAGS)?;
+    if rest.is_empty() { Some(None) } else { rest.strip_prefix('/').map(Some) }
 }
 
 fn plain_refusal(error: Error) -> Response {

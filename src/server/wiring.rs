@@ -53,7 +53,7 @@ pub async fn open(gate: Arc<Gate>, config: Config, pages: axum::Router) -> anyho
 }
 
 async fn try_open(gate: &Gate, config: &Config, pages: &axum::Router) -> anyhow::Result<()> {
-    let api = Arc::new(open_api(config).await?);
+    let api = Arc::new(open_api(config, gate).await?);
     let dashboard = Arc::new(Dashboard::new(
         api.engine.clone(),
         api.admission.keys.clone(),
@@ -66,7 +66,6 @@ async fn try_open(gate: &Gate, config: &Config, pages: &axum::Router) -> anyhow:
         pages: dashboard::router(dashboard.clone()).merge(pages.clone()),
         dashboard,
         cors: routes::cors(&config.allow_origin),
-        draining: gate.draining.clone(),
         api,
     });
     report_health(&routes, &health).await;
@@ -75,7 +74,7 @@ async fn try_open(gate: &Gate, config: &Config, pages: &axum::Router) -> anyhow:
     Ok(())
 }
 
-async fn open_api(config: &Config) -> anyhow::Result<Api> {
+async fn open_api(config: &Config, gate: &Gate) -> anyhow::Result<Api> {
     let (directory, metrics) = (config.data.path()?, Metrics::new()?);
     let webhooks = Webhooks::new(config)?;
     let unusable = || format!("cannot use the data directory {}", directory.display());
@@ -86,7 +85,17 @@ async fn open_api(config: &Config) -> anyhow::Result<Api> {
         .with_context(unusable)?;
     let latency = metrics.store_latency.clone();
     let store: Arc<dyn Store> = match &config.store {
-        Some(url) => Arc::new(Redis::connect(url, config.replica_optional, latency).await?),
+        Some(url) => {
+            let (url, replica_optional) = (url.clone(), config.replica_optional);
+            let connect = async move { Redis::connect(&url, replica_optional, latency).await };
+            Arc::new(
+                gate.store_thread
+                    .get()
+                    .context("the store has no thread")?
+                    .spawn(connect)
+                    .await??,
+            )
+        }
         None => Arc::new(Embedded::new(Fjall::open(&directory).with_context(unusable)?, latency)?),
     };
     let engine = engine::start(
@@ -110,7 +119,7 @@ async fn open_api(config: &Config) -> anyhow::Result<Api> {
         engine.close().await;
     }
     let admission = Admission::new(keys?, rules);
-    Ok(Api { engine, admission, metrics, scratch: directory })
+    Ok(Api { engine, admission, metrics, scratch: directory, draining: gate.draining.clone() })
 }
 
 /// Generated keys are kept in the store, so that all nodes use the same. The data directory has a

@@ -16,14 +16,14 @@ pub struct Workers {
 }
 
 impl Workers {
-    pub fn start(count: usize) -> io::Result<Self> {
+    pub fn start(name: &str, count: usize) -> io::Result<Self> {
         let (runtimes, threads, turn, stop) = Default::default();
         let mut workers = Self { runtimes, threads, turn, stop };
         for _ in 0..count {
             let (runtime, stop) =
                 (Builder::new_current_thread().enable_all().build()?, workers.stop.clone());
             workers.runtimes.push(runtime.handle().clone());
-            let thread = std::thread::Builder::new().name("banditd-serve".into());
+            let thread = std::thread::Builder::new().name(name.into());
             workers.threads.push(thread.spawn(move || runtime.block_on(stop.cancelled()))?);
         }
         Ok(workers)

@@ -23,7 +23,7 @@ impl Cdf {
     /// Tabulates `belief`.
     pub fn of(belief: Beta) -> Self {
         let density = Density::of(belief);
-        let (mut knots, mut top, mut below) = (Vec::new(), density.high, 1.0);
+        let (mut knots, mut top, mut below) = (Vec::with_capacity(32 * NODES), density.high, 1.0);
         while top > density.low {
             let bottom = (top - density.step(top) / 2.0).min(top.next_down());
             let panel = Panel::new(top, bottom);

@@ -4,6 +4,7 @@ use futures_util::stream::BoxStream;
 
 use super::job::{self, Job};
 use super::schema::{Collection, Key, Record, TypedKey};
+use super::transaction::Source;
 use super::{LogBatch, Offsets, Records, Transaction};
 use crate::base::{Result, Uid};
 
@@ -35,6 +36,9 @@ pub struct Health {
 pub trait Store: Send + Sync {
     /// Runs `job`, whether or not anyone waits for it. Callers use `transact`.
     fn submit(&self, job: Box<dyn Job>, durability: Durability);
+
+    /// Lets `read` see the records on this thread, if the store has them at hand. Callers use `peek`.
+    fn lend(&self, _read: &mut dyn FnMut(&mut dyn Source)) {}
 
     async fn get_bytes(&self, key: &Key) -> Result<Option<Vec<u8>>>;
 
@@ -90,7 +94,7 @@ impl dyn Store {
         &self,
         durability: Durability,
         work: F,
-    ) -> impl Future<Output = Result<T>> + Send + use<T, F>
+    ) -> impl Future<Output = Result<T>> + Send + Unpin + use<T, F>
     where
         T: Send + 'static,
         F: FnMut(&mut Transaction<'_>) -> Result<T> + Send + 'static,
@@ -98,6 +102,22 @@ impl dyn Store {
         let (job, result) = job::from_closure(work, durability == Durability::Sent);
         self.submit(job, durability);
         result
+    }
+
+    /// What `work` finds, if it can run at once, succeeds and changes nothing. Other transactions may commit between its reads.
+    pub fn peek<T>(
+        &self,
+        mut work: impl FnMut(&mut Transaction<'_>) -> Result<Option<T>>,
+    ) -> Option<T> {
+        let mut found = None;
+        self.lend(&mut |source| {
+            let mut transaction = Transaction::new(source);
+            found = work(&mut transaction)
+                .ok()
+                .flatten()
+                .filter(|_| transaction.into_effects().is_empty());
+        });
+        found
     }
 
     /// The record under `key`. If there is none, `proposal` is stored, so all nodes get the same.

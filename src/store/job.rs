@@ -1,5 +1,6 @@
 //! A transaction that waits in a store's queue.
 
+use futures_util::FutureExt;
 use tokio::sync::oneshot;
 
 use super::transaction::{Effects, Source, Transaction};
@@ -55,13 +56,13 @@ impl<F: FnMut(&mut Transaction<'_>) -> Result<T> + Send, T: Send> Job for Closur
 pub fn from_closure<T, F>(
     work: F,
     accepts_doubt: bool,
-) -> (Box<dyn Job>, impl Future<Output = Result<T>> + Send)
+) -> (Box<dyn Job>, impl Future<Output = Result<T>> + Send + Unpin)
 where
     T: Send + 'static,
     F: FnMut(&mut Transaction<'_>) -> Result<T> + Send + 'static,
 {
     let (reply, result) = oneshot::channel();
-    let result = async { result.await.unwrap_or_else(|_| Err(stopped())) };
+    let result = result.map(|result| result.unwrap_or_else(|_| Err(stopped())));
     (Box::new(Closure { work, accepts_doubt, result: None, reply }), result)
 }
 

@@ -11,6 +11,7 @@ pub mod embedded;
 mod job;
 mod log;
 mod priority;
+mod queue;
 pub mod redis;
 pub mod schema;
 mod transaction;

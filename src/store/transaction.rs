@@ -23,6 +23,12 @@ pub struct Effects {
     pub events: Vec<(Shard, Event)>,
 }
 
+impl Effects {
+    pub fn is_empty(&self) -> bool {
+        self.writes.is_empty() && self.events.is_empty()
+    }
+}
+
 /// It is atomic within each shard, and the shard that was written to last commits last. One that
 /// spans shards can be cut off between them, so running it again must complete its work.
 pub struct Transaction<'a> {

@@ -31,7 +31,8 @@ const TOTALS: &[&str] = &[
 /// "Total", "Total: Account", "Total - all", and the like.
 pub fn is_total(cell: &str) -> bool {
     let cell = cell.trim();
-    let rests = TOTALS.iter().filter_map(|word| {
+    let first = cell.bytes().next().map(|byte| byte.to_ascii_lowercase());
+    let rests = TOTALS.iter().filter(|word| word.bytes().next() == first).filter_map(|word| {
         cell.split_at_checked(word.len()).filter(|parts| parts.0.eq_ignore_ascii_case(word))
     });
     rests.map(|parts| parts.1).any(|rest| {

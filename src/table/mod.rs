@@ -13,7 +13,7 @@ mod workbook;
 use std::io::Read;
 
 use csv::StringRecord;
-use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::{IsNormalized, UnicodeNormalization, is_nfkc_quick};
 
 pub use cell::guard;
 pub use dates::Dates;
@@ -45,10 +45,21 @@ pub fn folded(name: &str) -> String {
 /// Appends that to `text`.
 pub fn fold_into(text: &mut String, name: &str) {
     let start = text.len();
+    // Most names are ASCII words with single spaces.
+    let is_plain = |bytes: &[u8]| {
+        bytes.iter().all(|byte| (b' '..=b'~').contains(byte))
+            && bytes.windows(2).all(|pair| pair != b"  ")
+    };
+    if is_plain(name.as_bytes()) {
+        text.push_str(name.trim_ascii());
+        return text[start..].make_ascii_lowercase();
+    }
     for word in name.split_whitespace() {
         text.extend((text.len() > start).then_some(' '));
         if word.is_ascii() {
             text.push_str(word)
+        } else if is_nfkc_quick(word.chars()) == IsNormalized::Yes {
+            text.push_str(&word.to_lowercase())
         } else {
             text.push_str(&word.nfkc().collect::<String>().to_lowercase())
         }

@@ -1,5 +1,9 @@
 //! Numbers, whose decimal mark is learned from the file.
 
+use std::borrow::Cow;
+
+use smallvec::SmallVec;
+
 use super::{Row, Table};
 use crate::base::Result;
 
@@ -36,17 +40,28 @@ impl Decimal {
                 && sizes().all(|size| (1..=3).contains(&size))
                 && sizes().skip(1).all(|size| size >= 2)
         });
-        let plain = if whole.len() == digits.len() {
-            whole.replace(grouping, "")
-        } else {
-            format!("{}.{fraction}", whole.replace(grouping, ""))
-        };
-        plain.parse().ok().filter(|number: &f64| is_grouped && number.is_finite())
+        let mut plain: SmallVec<[u8; 32]> =
+            whole.bytes().filter(|&byte| byte != grouping as u8).collect();
+        plain.extend(
+            (whole.len() < digits.len()).then_some(b'.').into_iter().chain(fraction.bytes()),
+        );
+        str::from_utf8(&plain)
+            .ok()?
+            .parse()
+            .ok()
+            .filter(|number: &f64| is_grouped && number.is_finite())
     }
 }
 
+fn is_bare(cell: &str) -> bool {
+    cell.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'.' | b','))
+}
+
 /// Without a currency, and without the spaces and apostrophes that group digits.
-fn digits(cell: &str) -> String {
+fn digits(cell: &str) -> Cow<'_, str> {
+    if is_bare(cell) {
+        return cell.into();
+    }
     let is_code =
         |word: &str| word.len() == 3 && word.bytes().all(|byte| byte.is_ascii_uppercase());
     let words = cell.split_whitespace().filter(|word| !is_code(word) || cell.trim() == *word);
@@ -58,6 +73,9 @@ fn digits(cell: &str) -> String {
 
 /// "0.40" of "auto: 0.40" and of "0.40 (enhanced)".
 fn without_remark(cell: &str) -> &str {
+    if is_bare(cell) {
+        return cell;
+    }
     cell.rsplit(':').next().and_then(|rest| rest.split('(').next()).unwrap_or(cell).trim()
 }
 
@@ -74,7 +92,9 @@ impl Numbers {
         let (mut sure, mut likely) = (vec![stated; table.width()], vec![None; table.width()]);
         table.each(|row| {
             for &column in &table.counts {
-                if sure[column].is_some() || !row.raw(column).contains(['.', ',']) {
+                if sure[column].is_some()
+                    || !row.raw(column).bytes().any(|byte| byte == b'.' || byte == b',')
+                {
                     continue;
                 }
                 let digits = digits(without_remark(row.text(column)).trim_end_matches('%'));

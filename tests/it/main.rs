@@ -40,6 +40,7 @@ mod reports;
 mod rewards;
 mod segments;
 mod simulation;
+mod streams;
 mod undoing;
 mod upgrades;
 mod valkey_setups;

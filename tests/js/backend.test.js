@@ -10,7 +10,7 @@ import { test } from "node:test";
 
 import workerd from "workerd";
 
-import { createClient } from "../../clients/js/banditd.js";
+import { createClient } from "../../clients/js/node.js";
 import { eventually, startServer } from "./harness.js";
 
 test("on a server each call names its visitor, and an order counts once", async (t) => {

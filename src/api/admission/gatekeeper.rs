@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, ORIGIN, USER_AGENT};
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::allowance::{Allowances, BrowserRules, Source};
 use super::crawlers::is_crawler;
@@ -20,6 +21,9 @@ use crate::engine::Engine;
 const BYTES_PER_ITEM: usize = 1 << 10;
 /// A larger body from a browser is unpacked and parsed below the priority of requests.
 const SMALL_BODY: usize = 8 << 10;
+/// The calls with a secret key that may be in progress, and how long a further one waits.
+const TURNS: usize = 2_048;
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
 const LONGEST_HOLD: Duration = Duration::from_millis(500);
 
 pub struct Admission {
@@ -28,6 +32,7 @@ pub struct Admission {
     allowances: Allowances,
     /// In the order of [`Purpose::ALL`].
     pools: [Arc<Pool>; Purpose::ALL.len()],
+    turns: Semaphore,
 }
 
 /// Who a request is from.
@@ -59,11 +64,17 @@ impl Admission {
             allowances: Allowances::new(rules.items_per_second),
             rules,
             pools: Purpose::ALL.map(Pool::new),
+            turns: Semaphore::new(TURNS),
         }
     }
 
     /// Checks that the request has a key of one of the `roles`.
-    pub fn identify(&self, request: &Request, peer: IpAddr, roles: &[Role]) -> Result<Identity> {
+    pub fn identify<B>(
+        &self,
+        request: &http::Request<B>,
+        peer: IpAddr,
+        roles: &[Role],
+    ) -> Result<Identity> {
         let (caller, headers) = (self.caller(request)?, request.headers());
         let role = caller.role;
         let trusted =
@@ -100,7 +111,7 @@ impl Admission {
         self.caller(request).is_ok_and(|caller| !caller.is_browser())
     }
 
-    fn caller(&self, request: &Request) -> Result<Caller> {
+    fn caller<B>(&self, request: &http::Request<B>) -> Result<Caller> {
         let refuse = |message: &str| Err(Error::Unauthenticated(message.into()));
         let bearer = request.headers().get(AUTHORIZATION).map(|value| {
             let split = value.as_bytes().split_at_checked("Bearer ".len());
@@ -125,15 +136,30 @@ impl Admission {
         }
     }
 
-    pub fn admit(&self, request: &Request, peer: IpAddr, roles: &[Role]) -> Result<Permit<'_>> {
-        let identity = self.identify(request, peer, roles)?;
-        let purpose =
-            if identity.caller.is_browser() { Purpose::BrowserKey } else { Purpose::SecretKey };
+    /// A request with a secret key waits for its turn.
+    pub async fn admit(&self, identity: Identity) -> Result<Permit<'_>> {
+        let (purpose, _turn) = match identity.caller.is_browser() {
+            true => (Purpose::BrowserKey, None),
+            false => (Purpose::SecretKey, Some(self.take_turns(1).await?)),
+        };
         let reservation = Reservation::new(&self.pools[purpose as usize], identity.source.visitor)?;
-        Ok(Permit { admission: self, identity, reservation })
+        Ok(Permit { admission: self, identity, reservation, _turn })
     }
 
-    /// For a request that needs no key.
+    /// Waits until `calls` more may be in progress. A refusal costs as much as a choice, so a server
+    /// that refused at once in overload would do little else.
+    pub async fn take_turns(&self, calls: usize) -> Result<SemaphorePermit<'_>> {
+        if let Ok(turns) = self.turns.try_acquire_many(calls as u32) {
+            return Ok(turns);
+        }
+        let _waiting = Reservation::new(&self.pools[Purpose::Waiting as usize], None)?;
+        let turns =
+            Box::pin(tokio::time::timeout(LONGEST_WAIT, self.turns.acquire_many(calls as u32)))
+                .await;
+        turns.ok().and_then(Result::ok).ok_or(Error::Busy)
+    }
+
+    /// For a request that takes no turn.
     pub fn reserve(
         &self,
         purpose: Purpose,
@@ -181,6 +207,7 @@ pub struct Permit<'a> {
     admission: &'a Admission,
     pub identity: Identity,
     reservation: Reservation,
+    _turn: Option<SemaphorePermit<'a>>,
 }
 
 impl Permit<'_> {
@@ -192,7 +219,7 @@ impl Permit<'_> {
         framing: Framing,
         parse: impl FnOnce(Bytes) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let Self { admission, identity, reservation } = self;
+        let Self { admission, identity, reservation, .. } = self;
         let is_browser = identity.caller.is_browser();
         let limit = if is_browser { limits::BROWSER_REQUEST_BYTES } else { limits::REQUEST_BYTES };
         let mut charge =

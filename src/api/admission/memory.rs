@@ -29,10 +29,13 @@ pub enum Purpose {
     Reflection,
     /// Holding back the answer to a caller who is asking too much.
     Refusal,
+    /// Waiting for a turn.
+    Waiting,
+    Stream,
 }
 
 impl Purpose {
-    pub(super) const ALL: [Self; 7] = [
+    pub(super) const ALL: [Self; 9] = [
         Self::SecretKey,
         Self::BrowserKey,
         Self::Page,
@@ -40,6 +43,8 @@ impl Purpose {
         Self::HealthWatch,
         Self::Reflection,
         Self::Refusal,
+        Self::Waiting,
+        Self::Stream,
     ];
 
     /// How many requests fill its pool, and the bytes that each is reckoned at besides its body.
@@ -52,6 +57,8 @@ impl Purpose {
             Self::HealthWatch => (2_048, 8 << 10),
             Self::Reflection => (64, 512 << 10),
             Self::Refusal => (4_096, 4 << 10),
+            Self::Waiting => (16_384, 8 << 10),
+            Self::Stream => (1_024, 512 << 10),
         }
     }
 }

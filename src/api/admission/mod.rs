@@ -6,5 +6,5 @@ mod gatekeeper;
 mod memory;
 
 pub use allowance::{BrowserRules, subscriber};
-pub use gatekeeper::{Admission, Identity};
-pub use memory::Purpose;
+pub use gatekeeper::{Admission, Identity, Permit};
+pub use memory::{Purpose, Reservation};

@@ -11,6 +11,7 @@ pub use decision::{choice_request, rank_request};
 pub use event::show_assignment;
 pub use experiment::show_experiment;
 pub use report::segment_order;
+pub use values::to_json;
 
 use crate::base::{Error, Result};
 

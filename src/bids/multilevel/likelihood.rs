@@ -117,27 +117,31 @@ impl Likelihoods {
     /// The log likelihood of the `group`th group at `x`, its slope and its second derivative.
     /// Beyond the table it curves down, more sharply if it was still rising at the edge.
     fn at(&self, group: usize, x: f64) -> (f64, f64, f64) {
-        let place = (x - FIRST) / STEP;
+        // This is most of a fit, and multiplying is faster than dividing.
+        const SIXTH: f64 = 1.0 / 6.0;
+        const DENSITY: f64 = 1.0 / STEP;
+        let place = (x - FIRST) * DENSITY;
         let inside = place.clamp(1.0, KNOTS as f64 - 2.001);
-        let (knot, u) = (inside as usize, inside - f64::from(inside as u32));
+        let (knot, u) = (inside as u8 as usize, inside - f64::from(inside as u8));
         let [a, b, c, d] = std::array::from_fn(|i| self.curves[group][knot + i - 1]);
         let (linear, square, cube) =
-            ((c - a) / 2.0, (a + c) / 2.0 - b, (d - a) / 6.0 + (b - c) / 2.0);
-        let value = (a + 4.0 * b + c) / 6.0 + u * (linear + u * (square + u * cube));
+            ((c - a) / 2.0, (a + c) / 2.0 - b, (d - a) * SIXTH + (b - c) / 2.0);
+        let value = (a + 4.0 * b + c) * SIXTH + u * (linear + u * (square + u * cube));
         let slope = linear + u * (2.0 * square + 3.0 * u * cube);
         let beyond = place - inside;
         let bend = if beyond == 0.0 { 2.0 * square + 6.0 * u * cube } else { -slope.abs() };
         let value = value + beyond * (slope + bend * beyond / 2.0);
-        (value, (slope + bend * beyond) / STEP, bend / (STEP * STEP))
+        (value, (slope + bend * beyond) * DENSITY, bend * (DENSITY * DENSITY))
     }
 
     /// The moments of `prior` times the likelihood, and the log of its integral. Its mode is near `start`.
     pub fn tilt(&self, group: usize, prior: Normal, start: f64) -> (Normal, f64) {
         let (mut mode, mut precision, mut reach) = (start, 0.0, 1.0);
+        let prior_precision = prior.variance.recip();
         for _ in 0..60 {
             let (_, slope, bend) = self.at(group, mode);
-            precision = (-bend).max(0.0) + 1.0 / prior.variance;
-            let step = (slope - (mode - prior.mean) / prior.variance) / precision;
+            precision = (-bend).max(0.0) + prior_precision;
+            let step = (slope - (mode - prior.mean) * prior_precision) / precision;
             mode += step.clamp(-reach, reach);
             reach *= 0.9;
             if step * step * precision < 1e-6 {
@@ -145,7 +149,7 @@ impl Likelihoods {
             }
         }
         let height =
-            |x: f64| self.at(group, x).0 - (x - prior.mean).powi(2) / (2.0 * prior.variance);
+            |x: f64| self.at(group, x).0 - (x - prior.mean).powi(2) * prior_precision / 2.0;
         let (top, width, mut sums) = (height(mode), precision.sqrt().recip(), [0.0; 3]);
         for (z, weight) in HERMITE_7 {
             let mass = weight * (height(mode + width * z) - top + z * z / 2.0).min(20.0).exp();

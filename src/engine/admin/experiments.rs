@@ -68,7 +68,7 @@ pub struct Wanted {
 }
 
 fn evidence_of(state: &ExperimentState, is_kept: bool) -> Evidence {
-    let counts = &state.aggregates.lock().counts;
+    let counts = &state.aggregates().counts;
     Evidence {
         exposed: counts.timeline.tallies().map(|entry| entry.0).collect(),
         measured: counts.measured(),

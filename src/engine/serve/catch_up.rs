@@ -19,8 +19,11 @@ pub async fn with_catching_up<R: Clone, T, F: Future<Output = Vec<Result<T>>>>(
             .is_err_and(|e| !matches!(e, Error::Busy | Error::Unavailable(_) | Error::Exhausted(_)))
     };
     let refused: Vec<usize> = (0..results.len()).filter(is_refused).collect();
-    if !refused.is_empty() && !engine.store.health().unreachable && engine.sync().await.is_ok() {
-        let again = attempt(refused.iter().map(|&i| requests[i].clone()).collect()).await;
+    if !refused.is_empty()
+        && !engine.store.health().unreachable
+        && Box::pin(engine.sync()).await.is_ok()
+    {
+        let again = Box::pin(attempt(refused.iter().map(|&i| requests[i].clone()).collect())).await;
         refused.into_iter().zip(again).for_each(|(i, result)| results[i] = result);
     }
     results

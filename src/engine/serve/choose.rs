@@ -1,6 +1,6 @@
 //! Choosing variants.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -24,7 +24,7 @@ pub struct ChoiceRequest {
     pub unit_id: String,
     pub visit: Visit,
     /// All that the caller sent. The visit gets those that the experiment declares.
-    pub attributes: HashMap<String, String>,
+    pub attributes: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug)]
@@ -123,6 +123,7 @@ enum ChoiceProgress<F> {
     Drawn(Draw),
     /// A transaction is finding or making the unit's assignment.
     Assigning(F),
+    Failed(Error),
 }
 
 /// Lets the candidates of experiments with open variants join.
@@ -204,6 +205,16 @@ async fn choose_once(
                 nameless.note(experiment, &draw);
                 (candidates.undrawn(experiment, Reason::Degraded).0, ChoiceProgress::Drawn(draw))
             }
+            (Eligibility::Eligible(candidates), Some((id, hash)))
+                if let Some(draw) = engine.store.peek(|transaction| {
+                    let (context, unit) = (state.context(experiment, now), Unit { id: &id, hash });
+                    attribution::kept(transaction, context, &visit, &candidates, unit, &|uid| {
+                        engine.catalog().experiment(uid)
+                    })
+                }) =>
+            {
+                (draw.position, ChoiceProgress::Drawn(draw))
+            }
             (Eligibility::Eligible(candidates), Some((id, hash))) => {
                 let (state, mut rng, settings) =
                     (state.clone(), engine.rng(), &experiment.settings);
@@ -232,36 +243,35 @@ async fn choose_once(
         payload_bytes.store(with_this, Relaxed);
         Ok(PendingChoice { state, beliefs, fallback, progress })
     };
-    let started: Vec<Result<_>> = requests.into_iter().map(start).collect();
+    let mut started: Vec<Result<_>> = requests.into_iter().map(start).collect();
     let logged = nameless.store(engine).await;
-    let mut choices = Vec::with_capacity(started.len());
-    for pending in started {
-        choices.push(match pending {
-            Ok(pending) => finish(engine, pending, &logged).await,
-            Err(refusal) => Err(refusal),
-        });
+    for pending in started.iter_mut().flatten() {
+        match &mut pending.progress {
+            ChoiceProgress::Assigning(assigned) => {
+                pending.progress = match assigned.await {
+                    Ok((beliefs, draw)) => {
+                        pending.beliefs = beliefs;
+                        ChoiceProgress::Drawn(draw)
+                    }
+                    Err(error) => ChoiceProgress::Failed(error),
+                }
+            }
+            ChoiceProgress::Drawn(Draw { counted: true, .. }) if let Err(error) = &logged => {
+                pending.progress = ChoiceProgress::Failed(error.clone())
+            }
+            _ => {}
+        }
     }
-    choices
-}
-
-/// `logged` says whether the counts of the choices without a unit were stored.
-async fn finish(
-    engine: &Engine,
-    pending: PendingChoice<impl Future<Output = Result<(Arc<Beliefs>, Draw)>>>,
-    logged: &Result<()>,
-) -> Result<Choice> {
-    let PendingChoice { state, mut beliefs, fallback, progress } = pending;
-    let stored = match progress {
-        ChoiceProgress::Drawn(draw) if draw.counted => logged.clone().map(|()| draw),
-        ChoiceProgress::Drawn(draw) => Ok(draw),
-        ChoiceProgress::Assigning(assigned) => assigned.await.map(|(used, draw)| {
-            beliefs = used;
-            draw
-        }),
+    let finish = |pending: Result<_>| {
+        let PendingChoice { state, beliefs, fallback, progress } = pending?;
+        let draw = match progress {
+            ChoiceProgress::Drawn(draw) => draw,
+            ChoiceProgress::Failed(error) if !matches!(error, Error::Unavailable(_)) => {
+                return Err(error);
+            }
+            _ => Draw::uncounted(fallback, Reason::Degraded),
+        };
+        Ok(Choice::new(engine, &state, &beliefs.experiment, draw))
     };
-    let draw = match stored {
-        Err(Error::Unavailable(_)) => Draw::uncounted(fallback, Reason::Degraded),
-        other => other?,
-    };
-    Ok(Choice::new(engine, &state, &beliefs.experiment, draw))
+    started.into_iter().map(finish).collect()
 }

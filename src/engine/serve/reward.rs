@@ -103,7 +103,11 @@ async fn reward_once(
     let started: Vec<Result<_>> = requests.into_iter().map(start).collect();
     let mut results = Vec::with_capacity(started.len());
     for committed in started {
-        results.push(async { committed?.await }.await.and_then(|(credits, failure)| {
+        let credited = match committed {
+            Ok(committed) => committed.await,
+            Err(refusal) => Err(refusal),
+        };
+        results.push(credited.and_then(|(credits, failure)| {
             for ExperimentCredit { state, credit } in &credits {
                 let added = if credit.metric == MetricNo::GOAL {
                     credit.added

@@ -113,6 +113,18 @@ impl Aggregates {
         self.request_review(now);
     }
 
+    /// Whether copying or listing the counts can take more than a few milliseconds.
+    pub fn is_large(&self) -> bool {
+        let segments = self.counts.segments.as_ref().map_or(0, |segments| segments.nodes.len());
+        let cells = self
+            .counts
+            .profiles
+            .iter()
+            .flat_map(|profiles| profiles.periods.values())
+            .map(|cells| cells.len());
+        segments > 10_000 || cells.sum::<usize>() > 100_000
+    }
+
     fn changed(&mut self, now: Timestamp) {
         self.attribute_fits.changed(&self.counts, now);
         self.version += 1;

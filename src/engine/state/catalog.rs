@@ -11,10 +11,11 @@ use parking_lot::{RwLock, RwLockReadGuard};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::event_index::EventIndex;
+use super::experiment_state::Arrival;
 use super::{ExperimentState, Signer};
 use crate::attribution::Owner;
 use crate::base::{Caller, Error, Id, Result, SERVER_ITSELF, Timestamp, Uid};
-use crate::counts::Count;
+
 use crate::engine::Clock;
 use crate::experiment::{BrowserAccess, Experiment};
 use crate::store::schema::{Checkpoint, Collection, Record, keys};
@@ -69,8 +70,7 @@ impl Catalog {
                     tracing::error!("the store has lost a part of its log, and so some counts");
                     store.flush().await?;
                 }
-                if catalog.apply(store, &batch.entries, &mut offsets, clock.now()).await?.is_none()
-                {
+                if catalog.apply(store, batch.entries, &mut offsets, clock.now()).await?.is_none() {
                     continue 'again;
                 } else if !(batch.more || batch.gap) {
                     let (states, now) = (catalog.all(), clock.now());
@@ -144,18 +144,21 @@ impl Catalog {
     pub async fn apply(
         &self,
         store: &(dyn Store + 'static),
-        entries: &[LogEntry],
+        mut entries: Vec<LogEntry>,
         offsets: &mut Offsets,
         now: Timestamp,
     ) -> Result<Option<Vec<Arc<ExperimentState>>>> {
-        let (mut defined, mut counts, mut restored) = (BTreeSet::new(), Vec::new(), false);
-        for entry in entries {
+        let (mut defined, mut counts, mut restored) =
+            (BTreeSet::new(), BTreeMap::<Uid, Vec<_>>::new(), false);
+        for entry in &mut entries {
             self.backlog.fetch_add(entry.events.len() as u64, Relaxed);
             self.has_unknown_counts.fetch_or(entry.has_unknown_fields, Relaxed);
-            for event in &entry.events {
+            for event in std::mem::take(&mut entry.events) {
                 match event {
                     Event::Defined(id) => drop(defined.insert(id)),
-                    Event::Counted(uid, count) => counts.push((*uid, entry, count)),
+                    Event::Counted(uid, count) => {
+                        counts.entry(uid).or_default().push((entry.shard, entry.offset, count))
+                    }
                     Event::Restored => restored = true,
                 }
             }
@@ -164,7 +167,7 @@ impl Catalog {
             return Ok(None);
         }
         let mut touched = Vec::new();
-        for id in defined {
+        for id in &defined {
             let stored = store.get_bytes(&keys::definition(id.as_str()).raw).await?;
             let unreadable =
                 self.unreadable.read().get(id.as_str()).map(|found| found.definition.clone());
@@ -186,10 +189,9 @@ impl Catalog {
             }
         }
         entries.iter().for_each(|entry| offsets.advance(entry.shard, entry.offset));
-        counts.sort_by_key(|count| count.0);
-        for counts in counts.chunk_by(|a, b| a.0 == b.0) {
-            let Some(state) = self.by_uid(counts[0].0) else { continue };
-            add_counts(&state, counts, offsets, now);
+        for (uid, counts) in counts {
+            let Some(state) = self.by_uid(uid) else { continue };
+            state.add(Arrival { counts, offsets: offsets.clone(), time: now });
             touched.push(state);
         }
         Ok(Some(touched))
@@ -333,25 +335,6 @@ impl Catalog {
     pub fn all(&self) -> Vec<Arc<ExperimentState>> {
         self.page(&SERVER_ITSELF, "", usize::MAX)
     }
-}
-
-/// Adds one experiment's `counts` from the log, which has now been read up to `offsets`.
-fn add_counts(
-    state: &ExperimentState,
-    counts: &[(Uid, &LogEntry, &Count)],
-    offsets: &Offsets,
-    now: Timestamp,
-) {
-    let mut aggregates = state.aggregates.lock();
-    // Its checkpoint may be ahead of the low watermark, and so hold some of them already.
-    let mut held = std::mem::take(&mut aggregates.offsets);
-    let new = counts.iter().filter(|(_, entry, _)| entry.offset > held.of(entry.shard));
-    let new = new.map(|&(_, _, count)| count);
-    aggregates.add(new.clone(), now);
-    let rewards = new.filter(|count| count.tally.conversions > 0);
-    rewards.for_each(|count| state.local.periods.lock().observe(count));
-    held.catch_up(offsets);
-    aggregates.offsets = held;
 }
 
 pub fn no_such_experiment(id: &str) -> Error {

@@ -106,9 +106,7 @@ pub async fn checkpoint(engine: &Engine) -> Result<u64> {
             Ok(former)
         });
         let former = write.await?;
-        chunk
-            .iter()
-            .for_each(|(state, _, version)| state.aggregates.lock().saved_version = *version);
+        chunk.iter().for_each(|(state, _, version)| state.aggregates().saved_version = *version);
         if is_last {
             // Other nodes may be a little behind, so a shared log keeps one more round.
             let keep_from = if engine.store.is_shared() { &former } else { &offsets };

@@ -21,6 +21,8 @@ pub struct Follower {
     offsets: Offsets,
     /// When each experiment next has a job due. An idle one is not here, and costs nothing.
     timers: BTreeSet<(Timestamp, Uid)>,
+    /// Those that were in use at the last look, and get another at the next.
+    busy: BTreeSet<Uid>,
     is_failing: bool,
     /// How far the time of day was from monotonic time at the last look.
     clock_offset: Span,
@@ -29,7 +31,14 @@ pub struct Follower {
 impl Follower {
     pub fn new(engine: Arc<Engine>, offsets: Offsets) -> Self {
         let clock_offset = engine.now() - engine.clock.monotonic();
-        Self { engine, offsets, timers: BTreeSet::new(), is_failing: false, clock_offset }
+        Self {
+            engine,
+            offsets,
+            timers: BTreeSet::new(),
+            busy: BTreeSet::new(),
+            is_failing: false,
+            clock_offset,
+        }
     }
 
     pub async fn run(mut self, mut receiver: mpsc::UnboundedReceiver<Command>) {
@@ -57,6 +66,7 @@ impl Follower {
                 }
             }
             due.into_iter()
+                .chain(std::mem::take(&mut self.busy))
                 .flat_map(|uid| catalog.find_uid(uid))
                 .for_each(|state| self.run_due(&state));
             for reply in replies {
@@ -76,7 +86,7 @@ impl Follower {
             tracing::warn!("the clock has been set back by {:?}", Duration::from(step));
             self.timers.clear();
             for state in self.engine.catalog().all() {
-                state.aggregates.lock().restart_schedule(now);
+                state.aggregates().restart_schedule(now);
                 self.run_due(&state);
             }
         }
@@ -91,7 +101,7 @@ impl Follower {
                 true => None,
                 false => {
                     catalog
-                        .apply(&*engine.store, &batch.entries, &mut self.offsets, engine.now())
+                        .apply(&*engine.store, batch.entries, &mut self.offsets, engine.now())
                         .await?
                 }
             };
@@ -130,7 +140,10 @@ impl Follower {
     /// Starts the experiment's jobs that are due, and sets a timer for the next.
     fn run_due(&mut self, state: &Arc<ExperimentState>) {
         let (engine, now) = (&self.engine, self.engine.now());
-        let aggregates = &mut state.aggregates.lock();
+        let Some(aggregates) = &mut state.aggregates_if_free() else {
+            self.busy.insert(state.uid);
+            return;
+        };
         if aggregates.refit.start(now) {
             state.publish(aggregates, now);
         }
@@ -156,10 +169,11 @@ async fn fit_segments(engine: Arc<Engine>, state: Arc<ExperimentState>) {
     let (fitted, clock) = (state.clone(), engine.clock.clone());
     let fit = move || {
         fitted.fit_segments(false, clock.now());
+        fitted.aggregates().segment_fits.job.finish(clock.now());
         Ok(())
     };
     let _ = engine.compute(fit).await;
-    state.aggregates.lock().segment_fits.job.finish(engine.now());
+
     let _ = engine.follower.send(Command::RunDue(state.uid));
 }
 
@@ -168,10 +182,11 @@ async fn fit_attributes(engine: Arc<Engine>, state: Arc<ExperimentState>) {
     let _ = engine
         .compute(move || {
             fitted.fit_attributes(clock.now());
+            fitted.aggregates().attribute_fits.rest(clock.now());
             Ok(())
         })
         .await;
-    state.aggregates.lock().attribute_fits.rest(engine.now());
+
     let _ = engine.follower.send(Command::RunDue(state.uid));
 }
 
@@ -179,7 +194,7 @@ async fn review(engine: Arc<Engine>, state: Arc<ExperimentState>) {
     let (began, as_of) = (Instant::now(), engine.now());
     let reviewed = admin::review(&engine, &state).await;
     let pause = Span::from(began.elapsed() * 500).clamp(Span(500), Span::seconds(60));
-    let mut aggregates = state.aggregates.lock();
+    let mut aggregates = state.aggregates();
     let as_of = as_of.min(engine.now());
     let next = aggregates.next_review(as_of);
     aggregates.review.request(if reviewed.is_ok() { next } else { Some(as_of) });

@@ -14,7 +14,7 @@ use crate::engine::{Clock, Engine, admin};
 use crate::store::{Health, Store};
 
 const MAINTENANCE_EVERY: Duration = Duration::from_secs(5);
-const KEYS_EVERY: Duration = Duration::from_millis(200);
+const KEYS_EVERY: Duration = Duration::from_millis(500);
 
 /// Loads every experiment, and keeps them up to date until [`Engine::close`].
 pub async fn start(

@@ -126,7 +126,7 @@ async fn a_checkpoint_with_unknown_fields_is_served_from_and_never_overwritten()
 /// Writes the entry of the log that comes after the last.
 async fn append_to_log(store: &Arc<dyn Store>, entry: Vec<u8>) {
     let next = records(store, &[Collection::Log]).await.len() as u64 + 1;
-    let key = Key { collection: Collection::Log, bytes: next.to_be_bytes().into() };
+    let key = Key { collection: Collection::Log, bytes: next.to_be_bytes()[..].into() };
     let append = store.transact(Durability::Synced, move |transaction| {
         transaction.put_bytes(key.clone(), entry.clone());
         Ok(())

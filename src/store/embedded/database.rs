@@ -12,7 +12,7 @@ use fjall::{CompressionType, Database, Keyspace, KeyspaceCreateOptions, PersistM
 use parking_lot::Mutex;
 
 use super::disk::{Cursor, Disk, KeyRange, View};
-use super::journal::{self, SyncMark};
+use super::journal::{self, JournalSync};
 use super::marker;
 use crate::store::schema::{Collection, Key};
 use crate::store::{Write, yield_to_requests};
@@ -32,7 +32,7 @@ struct OpenDatabase {
     /// In the order of [`Collection::ALL`].
     keyspaces: Vec<Keyspace>,
     database: Database,
-    mark: Mutex<SyncMark>,
+    journal: JournalSync,
 }
 
 impl Fjall {
@@ -87,7 +87,7 @@ impl OpenDatabase {
                 .try_for_each(|keyspace| keyspace.rotate_memtable().map(drop))
                 .map_err(explain)?;
         }
-        Ok(Self { keyspaces, database, mark: Mutex::new(SyncMark::open(path)?) })
+        Ok(Self { keyspaces, database, journal: JournalSync::open(path)? })
     }
 
     fn keyspace(&self, collection: Collection) -> &Keyspace {
@@ -132,7 +132,7 @@ impl Disk for Fjall {
             };
             Box::new(snapshot.range(open.keyspace(collection), start..end).map(move |guard| {
                 let (key, value) = guard.into_inner().map_err(explain)?;
-                Ok((Key { collection, bytes: key.to_vec() }, value.to_vec()))
+                Ok((Key { collection, bytes: key[..].into() }, value.to_vec()))
             }))
         }))
     }
@@ -142,27 +142,24 @@ impl Disk for Fjall {
         let mut batch = open.database.batch().durability(Some(PersistMode::Buffer));
         for (key, value) in writes {
             match value {
-                Some(value) => batch.insert(open.keyspace(key.collection), key.bytes, value),
-                None => batch.remove(open.keyspace(key.collection), key.bytes),
+                Some(value) => batch.insert(open.keyspace(key.collection), &key.bytes[..], value),
+                None => batch.remove(open.keyspace(key.collection), &key.bytes[..]),
             }
         }
-        let (mut mark, sequence) = (open.mark.lock(), open.database.seqno());
-        match batch.commit() {
-            Ok(()) => mark.note_write(sequence),
-            Err(error) => {
-                self.failed_from.lock().get_or_insert(sequence);
-                return Err(explain(error));
-            }
-        }
-        Ok(())
+        // The lock keeps other writes from taking this sequence number.
+        let mut failed_from = self.failed_from.lock();
+        open.journal.note_write(|| {
+            let sequence = open.database.seqno();
+            batch
+                .commit()
+                .map(|()| sequence)
+                .map_err(explain)
+                .inspect_err(|_| _ = failed_from.get_or_insert(sequence))
+        })
     }
 
     fn sync(&self) -> io::Result<()> {
-        let open = self.current()?;
-        let mut mark = open.mark.lock();
-        open.database.persist(PersistMode::SyncData).map_err(explain)?;
-        mark.note_sync();
-        Ok(())
+        self.current()?.journal.sync()
     }
 
     fn compact(&self) -> io::Result<()> {

@@ -30,6 +30,7 @@ pub trait Disk: Send + Sync + 'static {
     fn view(&self) -> io::Result<View>;
     /// Hands all of `writes` to the operating system, or none. A crash keeps writes in their order.
     fn write(&self, writes: Vec<Write>) -> io::Result<()>;
+    /// Makes safe what was written before the call. Writes may go on meanwhile.
     fn sync(&self) -> io::Result<()>;
     fn compact(&self) -> io::Result<()>;
     /// Makes it take writes again after one has failed, if the cause is gone.

@@ -19,7 +19,7 @@ struct Contents {
 }
 
 #[derive(Clone, Default)]
-pub struct Fragile(Arc<Mutex<Contents>>);
+pub struct Fragile(Arc<Mutex<Contents>>, Arc<tokio::sync::Mutex<()>>);
 
 impl Fragile {
     pub fn store(&self) -> Arc<dyn Store> {
@@ -29,7 +29,10 @@ impl Fragile {
     /// The disk that a power cut at this instant would leave.
     pub fn after_power_cut(&self) -> Self {
         let synced = self.0.lock().synced.clone();
-        Self(Arc::new(Mutex::new(Contents { written: synced.clone(), synced, full: false })))
+        Self(
+            Arc::new(Mutex::new(Contents { written: synced.clone(), synced, full: false })),
+            Arc::default(),
+        )
     }
 
     /// Returns once all that is written has been synced.
@@ -38,6 +41,11 @@ impl Fragile {
         crate::testing::valkey::eventually("the writer syncs", || {
             is_synced(&self.0.lock()).then_some(())
         });
+    }
+
+    /// No sync ends until this is dropped.
+    pub async fn stall(&self) -> tokio::sync::MutexGuard<'_, ()> {
+        self.1.lock().await
     }
 
     pub fn fill_up(&self) {
@@ -53,8 +61,9 @@ impl Disk for Fragile {
     fn view(&self) -> io::Result<View> {
         let written = self.0.lock().written.clone();
         Ok(Box::new(move |KeyRange { collection, start, end }| -> Cursor {
-            let records =
-                written.range(Key { collection, bytes: start }..Key { collection, bytes: end });
+            let records = written.range(
+                Key { collection, bytes: start.into() }..Key { collection, bytes: end.into() },
+            );
             let records: Vec<_> =
                 records.map(|(key, value)| Ok((key.clone(), value.clone()))).collect();
             Box::new(records.into_iter())
@@ -80,6 +89,7 @@ impl Disk for Fragile {
     }
 
     fn sync(&self) -> io::Result<()> {
+        drop(self.1.blocking_lock());
         let mut contents = self.0.lock();
         contents.synced = contents.written.clone();
         Ok(())

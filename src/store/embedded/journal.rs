@@ -7,7 +7,9 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 const MARK_FILE: &str = "synced";
@@ -32,36 +34,59 @@ impl Position {
     }
 }
 
-/// Writes the file `synced`. That is not synced itself, since an older mark is still true.
-pub struct SyncMark {
+/// Syncs the journal, and writes the file `synced`. That is not synced itself, since an older mark is still true.
+///
+/// It has the journal open itself, since fjall's own sync would hold up every write.
+pub struct JournalSync {
     folder: PathBuf,
-    file: File,
-    newest_journal: u64,
-    written: Option<Position>,
+    mark: File,
+    /// The newest journal that it knows of, with its number.
+    journal: Mutex<(u64, Arc<File>)>,
+    /// The last write, unless a sync has begun since.
+    written: Mutex<Option<Position>>,
 }
 
-impl SyncMark {
+impl JournalSync {
     pub fn open(folder: &Path) -> io::Result<Self> {
-        let file = File::options()
+        let mark = File::options()
             .write(true)
             .create(true)
             .truncate(false)
             .open(folder.join(MARK_FILE))?;
-        let newest_journal = journals(folder)?.pop().unwrap_or(0);
-        Ok(Self { folder: folder.into(), file, newest_journal, written: None })
+        let number = journals(folder)?.pop().unwrap_or(0);
+        let journal = File::open(journal_path(folder, number))?;
+        // What a process that died has left may be unsynced, and yet be read from now on.
+        journal.sync_data()?;
+        Ok(Self {
+            folder: folder.into(),
+            mark,
+            journal: Mutex::new((number, Arc::new(journal))),
+            written: Mutex::default(),
+        })
     }
 
-    pub fn note_write(&mut self, sequence: u64) {
-        self.written = Some(Position { journal: self.newest_journal, sequence });
+    /// Runs `write`, which returns the sequence number of its batch.
+    pub fn note_write(&self, write: impl FnOnce() -> io::Result<u64>) -> io::Result<()> {
+        let journal = self.journal.lock().0;
+        let sequence = write()?;
+        *self.written.lock() = Some(Position { journal, sequence });
+        Ok(())
     }
 
-    pub fn note_sync(&mut self) {
-        if let Some(position) = self.written.take() {
-            let _ = self.file.write_all_at(&position.encode(), 0);
+    pub fn sync(&self) -> io::Result<()> {
+        let Some(position) = self.written.lock().take() else { return Ok(()) };
+        let known = self.journal.lock().0;
+        if journal_path(&self.folder, known + 1).exists()
+            || !journal_path(&self.folder, known).exists()
+        {
+            let number = journals(&self.folder)?.pop().unwrap_or(known);
+            *self.journal.lock() =
+                (number, Arc::new(File::open(journal_path(&self.folder, number))?));
         }
-        while journal_path(&self.folder, self.newest_journal + 1).exists() {
-            self.newest_journal += 1;
-        }
+        let journal = self.journal.lock().1.clone();
+        journal.sync_data()?;
+        let _ = self.mark.write_all_at(&position.encode(), 0);
+        Ok(())
     }
 }
 

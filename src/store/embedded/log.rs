@@ -4,7 +4,7 @@ use super::disk::KeyRange;
 use crate::store::schema::{Collection, Key};
 
 pub fn log_key(offset: u64) -> Key {
-    Key { collection: Collection::Log, bytes: offset.to_be_bytes().to_vec() }
+    Key { collection: Collection::Log, bytes: offset.to_be_bytes()[..].into() }
 }
 
 pub fn offset_of(key: &Key) -> u64 {
@@ -12,5 +12,9 @@ pub fn offset_of(key: &Key) -> u64 {
 }
 
 pub fn log_range(start: u64, end: u64) -> KeyRange {
-    KeyRange { collection: Collection::Log, start: log_key(start).bytes, end: log_key(end).bytes }
+    KeyRange {
+        collection: Collection::Log,
+        start: log_key(start).bytes.to_vec(),
+        end: log_key(end).bytes.to_vec(),
+    }
 }

@@ -8,10 +8,11 @@ mod journal;
 mod log;
 mod marker;
 mod snapshot;
+mod syncer;
 mod writer;
 
 use std::io;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -25,43 +26,66 @@ pub use database::Fjall;
 use disk::{Disk, KeyRange, unreadable};
 use log::log_range;
 use snapshot::{DiskSnapshot, unblock};
-use writer::{Delivery, JobGroup, Writer};
+use syncer::Failure;
+use writer::{Delivery, Overlay, Writer};
 
-use super::backend::QUEUE_LIMIT;
-use super::job::{Job, Outcome};
+use super::job::{Job, Outcome, stopped};
+use super::queue::{JobGroup, Queue};
 use super::schema::{Collection, Key, keys};
+use super::transaction::Source;
 use super::{Durability, Health, LogBatch, Offsets, Records, Snapshot, Store};
-use crate::base::{Error, Result, Shard, Uid};
+use crate::base::{Result, Shard, Uid};
 
 pub struct Embedded {
     disk: Arc<dyn Disk>,
-    queue: Arc<Queue>,
-    failure: Arc<Mutex<Option<Error>>>,
+    intake: Arc<Intake>,
+    failure: Failure,
     writer: Option<JoinHandle<()>>,
 }
 
-struct Queue {
-    gathering: Mutex<JobGroup>,
+/// The way to the writer.
+struct Intake {
+    queue: Queue,
     /// `None` once the store is closing.
     writer: Mutex<Option<mpsc::Sender<Delivery>>>,
-    depth: AtomicUsize,
     latency: Histogram,
+}
+
+impl Intake {
+    /// Sends the jobs that have gathered to the writer, and finishes each once it is as safe as it must be.
+    async fn commit_group(self: Arc<Self>) {
+        let (group, began) = (self.queue.take_group().await, Instant::now());
+        let ((written, returned), (synced, sync_outcome), size) =
+            (oneshot::channel(), oneshot::channel(), group.len());
+        let synced = group.iter().any(|job| job.1 == Durability::Synced).then_some(synced);
+        let delivery = Delivery { group, written, synced };
+        let _ = self.writer.lock().as_ref().map(|writer| writer.send(delivery));
+        let (mut group, mut outcome) =
+            returned.await.unwrap_or_else(|_| (Vec::new(), Outcome::Committed));
+        let finish = |jobs: JobGroup, outcome: &Outcome| {
+            jobs.into_iter().for_each(|(job, _)| job.finish(outcome.clone()))
+        };
+        if matches!(outcome, Outcome::Committed)
+            && group.iter().any(|job| job.1 == Durability::Synced)
+        {
+            finish(group.extract_if(.., |job| job.1 != Durability::Synced).collect(), &outcome);
+            outcome = sync_outcome.await.unwrap_or_else(|_| Outcome::InDoubt(stopped()));
+        }
+        self.queue.release(size);
+        self.latency.record(began.elapsed());
+        finish(group, &outcome);
+    }
 }
 
 impl Embedded {
     pub fn new(disk: impl Disk, latency: Histogram) -> io::Result<Self> {
-        let (disk, failure): (Arc<dyn Disk>, _) = (Arc::new(disk), Arc::default());
-        let writer = Writer::new(disk.clone(), Arc::clone(&failure))?;
+        let (disk, failure): (Arc<dyn Disk>, _) = (Arc::new(disk), Failure::default());
+        let writer = Writer::new(disk.clone(), failure.clone())?;
         let (sender, deliveries) = mpsc::channel();
         let thread = std::thread::Builder::new().name("banditd-writer".into());
         let writer = Some(thread.spawn(move || writer.run(&deliveries))?);
-        let queue = Queue {
-            gathering: Mutex::default(),
-            writer: Mutex::new(Some(sender)),
-            depth: AtomicUsize::new(0),
-            latency,
-        };
-        Ok(Self { disk, queue: Arc::new(queue), failure, writer })
+        let intake = Intake { queue: Queue::default(), writer: Mutex::new(Some(sender)), latency };
+        Ok(Self { disk, intake: Arc::new(intake), failure, writer })
     }
 
     fn view(&self) -> Result<DiskSnapshot> {
@@ -71,47 +95,23 @@ impl Embedded {
 
 impl Drop for Embedded {
     fn drop(&mut self) {
-        self.queue.writer.lock().take();
+        self.intake.writer.lock().take();
         if self.writer.take().is_some_and(|writer| writer.join().is_err()) {
             tracing::error!("the store's writer had died");
         }
     }
 }
 
-impl Queue {
-    /// Sends the jobs that have gathered to the writer as one group, and finishes them when it
-    /// returns. Threads then wake each other once for a group, not once for each job.
-    async fn commit_group(self: Arc<Self>) {
-        // Lets every request that has arrived add its job first.
-        tokio::task::yield_now().await;
-        let (group, began) = (std::mem::take(&mut *self.gathering.lock()), Instant::now());
-        let ((back, returned), size) = (oneshot::channel(), group.jobs.len());
-        if let Some(writer) = &*self.writer.lock() {
-            let _ = writer.send((group, back));
-        } else {
-            drop((group, back));
-        }
-        let (group, outcome) =
-            returned.await.unwrap_or_else(|_| (JobGroup::default(), Outcome::Committed));
-        self.depth.fetch_sub(size, Relaxed);
-        self.latency.record(began.elapsed());
-        group.jobs.into_iter().for_each(|job| job.finish(outcome.clone()));
-    }
-}
-
 #[async_trait::async_trait]
 impl Store for Embedded {
     fn submit(&self, job: Box<dyn Job>, durability: Durability) {
-        if self.queue.depth.fetch_add(1, Relaxed) >= QUEUE_LIMIT {
-            self.queue.depth.fetch_sub(1, Relaxed);
-            return job.finish(Outcome::Failed(Error::Busy));
+        if self.intake.queue.push(job, durability) {
+            tokio::spawn(self.intake.clone().commit_group());
         }
-        let mut group = self.queue.gathering.lock();
-        group.sync |= durability == Durability::Synced;
-        group.jobs.push(job);
-        if group.jobs.len() == 1 {
-            tokio::spawn(self.queue.clone().commit_group());
-        }
+    }
+
+    fn lend(&self, read: &mut dyn FnMut(&mut dyn Source)) {
+        read(&mut Overlay { disk: &*self.disk, writes: Default::default() });
     }
 
     async fn get_bytes(&self, key: &Key) -> Result<Option<Vec<u8>>> {
@@ -133,8 +133,9 @@ impl Store for Embedded {
         after: &Offsets,
         most: usize,
     ) -> Result<(Records, bool)> {
-        let [start, end] = [after.of(Shard::CATALOG).saturating_add(1), u64::MAX]
-            .map(|offset| keys::visitor_event(experiment, Shard::CATALOG, offset).raw.bytes);
+        let [start, end] = [after.of(Shard::CATALOG).saturating_add(1), u64::MAX].map(|offset| {
+            keys::visitor_event(experiment, Shard::CATALOG, offset).raw.bytes.to_vec()
+        });
         let cursor = self.view()?.0(KeyRange { collection: Collection::VisitorEvents, start, end });
         let records: Records =
             unblock(move || cursor.take(most).collect::<io::Result<_>>().map_err(unreadable))
@@ -176,7 +177,7 @@ impl Store for Embedded {
 
     fn health(&self) -> Health {
         let stopped = self.writer.as_ref().is_none_or(JoinHandle::is_finished);
-        let failing = stopped || self.failure.lock().is_some();
-        Health { failing, unreachable: false, queue_depth: self.queue.depth.load(Relaxed) }
+        let failing = stopped || self.failure.get().is_some();
+        Health { failing, unreachable: false, queue_depth: self.intake.queue.depth() }
     }
 }

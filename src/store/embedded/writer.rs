@@ -6,83 +6,101 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::disk::{Disk, KeyRange, unreadable};
 use super::log::{log_key, offset_of};
-use crate::base::{Error, Result, Shard};
+use super::syncer::{self, Failure};
+use crate::base::{Result, Shard};
 use crate::store::Records;
 use crate::store::job::{Job, Outcome};
+use crate::store::queue::JobGroup;
 use crate::store::schema::{Collection, Key, events, keys};
 use crate::store::transaction::{Source, overlaid};
 
-/// How long a write that nobody waits to see synced may stay unsynced.
-const SYNC_WITHIN: Duration = Duration::from_millis(500);
 /// The offset of a visitor's event is that of its entry in the log, and then its index in this many bits.
 const APPENDED_BITS: u32 = 26;
 const RECOVER_EVERY: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
-pub struct JobGroup {
-    pub jobs: Vec<Box<dyn Job>>,
-    pub sync: bool,
+pub struct Delivery {
+    pub group: JobGroup,
+    /// Where to return the group, with whether it was written.
+    pub written: oneshot::Sender<(JobGroup, Outcome)>,
+    /// Where to say whether it was synced, if one of its jobs waits for that.
+    pub synced: Option<oneshot::Sender<Outcome>>,
 }
-
-/// A group, and where to return it with whether it was committed.
-pub type Delivery = (JobGroup, oneshot::Sender<(JobGroup, Outcome)>);
 
 pub struct Writer {
     disk: Arc<dyn Disk>,
-    /// After a failed write, nothing more is written until the disk has recovered.
-    failure: Arc<Mutex<Option<Error>>>,
+    failure: Failure,
     last_offset: u64,
-    /// When to sync what has been written, or after a failure when to try to recover.
-    due: Option<Instant>,
 }
 
 impl Writer {
-    pub fn new(disk: Arc<dyn Disk>, failure: Arc<Mutex<Option<Error>>>) -> io::Result<Self> {
+    pub fn new(disk: Arc<dyn Disk>, failure: Failure) -> io::Result<Self> {
         let mut log = disk.view()?(KeyRange::under(Collection::Log, &[]));
         let last_offset = log.try_fold(0, |_, record| record.map(|(key, _)| offset_of(&key)))?;
-        Ok(Self { disk, failure, last_offset, due: None })
+        Ok(Self { disk, failure, last_offset })
     }
 
-    /// Returns once nobody can send to `deliveries`.
+    /// Returns once nobody can send to `deliveries`, and all is synced.
     pub fn run(mut self, deliveries: &Receiver<Delivery>) {
-        loop {
-            let first = match self.due {
-                Some(due) => deliveries.recv_timeout(due.saturating_duration_since(Instant::now())),
-                None => deliveries.recv().map_err(RecvTimeoutError::from),
-            };
-            let closed = matches!(first, Err(RecvTimeoutError::Disconnected));
-            let mut batch: Vec<Delivery> = first.into_iter().chain(deliveries.try_iter()).collect();
-            let is_due = closed || self.due.is_some_and(|due| due <= Instant::now());
-            let sync = is_due || batch.iter().any(|(group, _)| group.sync);
-            let failure = self.failure.lock().clone();
-            let outcome = match &failure {
-                Some(failure) => Outcome::Failed(failure.clone()),
-                None => {
-                    match self.commit(batch.iter_mut().flat_map(|(group, _)| &mut group.jobs)) {
-                        Err(error) => Outcome::Failed(self.fail(&error)),
-                        Ok(()) if sync && self.due.take().is_some() => match self.disk.sync() {
-                            Ok(()) => Outcome::Committed,
-                            Err(error) => Outcome::InDoubt(self.fail(&error)),
-                        },
-                        Ok(()) => Outcome::Committed,
-                    }
+        while self.write_until_failure(deliveries) && self.refuse_until_recovered(deliveries) {}
+    }
+
+    /// Returns whether it has stopped for a failure. The syncer has then answered all who wait.
+    fn write_until_failure(&mut self, deliveries: &Receiver<Delivery>) -> bool {
+        let (disk, failure, (syncer, requests)) =
+            (self.disk.clone(), self.failure.clone(), std::sync::mpsc::channel());
+        std::thread::scope(move |scope| {
+            scope.spawn(move || syncer::run(&*disk, &failure, &requests));
+            while self.failure.get().is_none() {
+                let first = match deliveries.recv_timeout(RECOVER_EVERY) {
+                    Ok(first) => first,
+                    Err(RecvTimeoutError::Timeout) => continue,
+                    Err(RecvTimeoutError::Disconnected) => return false,
+                };
+                let mut batch: Vec<Delivery> =
+                    std::iter::once(first).chain(deliveries.try_iter()).collect();
+                let jobs =
+                    batch.iter_mut().flat_map(|delivery| &mut delivery.group).map(|(job, _)| job);
+                let error = self
+                    .failure
+                    .get()
+                    .or_else(|| self.commit(jobs).err().map(|error| self.failure.note(&error)));
+                batch
+                    .iter_mut()
+                    .filter_map(|delivery| delivery.synced.take())
+                    .for_each(|reply| drop(syncer.send(reply)));
+                let outcome = error.map_or(Outcome::Committed, Outcome::Failed);
+                batch.into_iter().for_each(|Delivery { group, written, .. }| {
+                    drop(written.send((group, outcome.clone())))
+                });
+            }
+            true
+        })
+    }
+
+    /// Returns whether the disk has recovered, and not that the store is closing.
+    fn refuse_until_recovered(&self, deliveries: &Receiver<Delivery>) -> bool {
+        let mut due = Instant::now() + RECOVER_EVERY;
+        while let Some(failure) = self.failure.get() {
+            match deliveries.recv_timeout(due.saturating_duration_since(Instant::now())) {
+                Ok(Delivery { group, written, .. }) => {
+                    drop(written.send((group, Outcome::Failed(failure))))
                 }
-            };
-            for (group, back) in batch {
-                let _ = back.send((group, outcome.clone()));
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return false,
             }
-            if failure.is_some() && is_due {
-                self.recover();
-            }
-            if closed {
-                return;
+            if due <= Instant::now() {
+                if self.disk.recover().is_ok() {
+                    tracing::info!("the disk takes writes again");
+                    *self.failure.0.lock() = None;
+                }
+                due = Instant::now() + RECOVER_EVERY;
             }
         }
+        true
     }
 
     fn commit<'a>(&mut self, jobs: impl Iterator<Item = &'a mut Box<dyn Job>>) -> io::Result<()> {
@@ -117,33 +135,15 @@ impl Writer {
         if !writes.is_empty() {
             self.disk.write(writes)?;
             self.last_offset = offset;
-            self.due.get_or_insert_with(|| Instant::now() + SYNC_WITHIN);
         }
         Ok(())
-    }
-
-    fn fail(&mut self, error: &io::Error) -> Error {
-        let message =
-            format!("a write to the disk failed: {error}; banditd goes on once that is mended");
-        tracing::error!("{message}");
-        self.due = Some(Instant::now() + RECOVER_EVERY);
-        self.failure.lock().insert(Error::Unavailable(message)).clone()
-    }
-
-    fn recover(&mut self) {
-        let recovered = self.disk.recover();
-        self.due = recovered.is_err().then(|| Instant::now() + RECOVER_EVERY);
-        if recovered.is_ok() {
-            tracing::info!("the disk takes writes again");
-            *self.failure.lock() = None;
-        }
     }
 }
 
 /// The disk as it will be once the jobs so far are committed.
-struct Overlay<'a> {
-    disk: &'a dyn Disk,
-    writes: BTreeMap<Key, Option<Vec<u8>>>,
+pub struct Overlay<'a> {
+    pub disk: &'a dyn Disk,
+    pub writes: BTreeMap<Key, Option<Vec<u8>>>,
 }
 
 impl Source for Overlay<'_> {

@@ -1,6 +1,7 @@
 //! A numbered batch of commits, as `commit.lua` takes it. Sending one twice does no harm.
 
-use redis::Pipeline;
+use indexmap::IndexSet;
+use redis::{Arg, Cmd, Pipeline};
 
 use super::names;
 use crate::base::Shard;
@@ -17,6 +18,7 @@ pub const NO_ROOM: u8 = b'F';
 /// The part of one transaction that falls in one shard.
 #[derive(Default)]
 pub struct Commit {
+    pub shard: Shard,
     /// What it read.
     pub records: Vec<Write>,
     /// For each prefix whose records it read, how many there were.
@@ -62,38 +64,57 @@ impl Batch {
     }
 
     /// `receipt` names the key that holds the sender's last batch.
-    pub fn script(&self, shard: Shard, receipt: &str, if_full: IfFull) -> Pipeline {
-        let shared =
-            ["log", "format", "snapshot"].map(|what| names::name(shard, what).into_bytes());
+    pub fn script(&self, receipt: &str, if_full: IfFull) -> Pipeline {
+        let shards: IndexSet<Shard> = self.commits.iter().map(|commit| commit.shard).collect();
+        let shared = shards.iter().flat_map(|&shard| {
+            ["log", "format", "snapshot"].map(|what| names::name(shard, what).into_bytes())
+        });
         let mut keys: Vec<Vec<u8>> = std::iter::once(receipt.into()).chain(shared).collect();
-        let number = |number: usize| number.to_string().into_bytes();
-        let mut arguments = vec![self.number.to_string().into_bytes(), number(FORMAT.into())];
-        for Commit { records, prefixes, writes, events, grows } in &self.commits {
-            let checks = number(records.len() + prefixes.len());
+        let mut arguments =
+            Cmd::with_capacity(3 + 9 * self.commits.len(), 200 * self.commits.len());
+        arguments.arg(self.number).arg(FORMAT).arg(shards.len());
+        for Commit { shard, records, prefixes, writes, events, grows } in &self.commits {
+            arguments.arg(2 + 3 * shards.get_index_of(shard).unwrap_or(0));
             if *grows && if_full == IfFull::Shrink {
-                arguments.extend([vec![NO_ROOM], number(0), Vec::new()]);
+                arguments.arg(&[NO_ROOM]).arg("");
                 continue;
             }
-            arguments.extend([checks, number(writes.len()), events.clone()]);
-            let value = |value: &Option<Vec<u8>>| value.clone().unwrap_or_default();
-            let change = |key: &Key, value: &Option<_>| match (key.collection, value) {
-                (Collection::VisitorEvents, Some(_)) => "append",
-                (Collection::VisitorEvents, None) => "erase",
-                (_, Some(_)) => "set",
-                (_, None) => "delete",
-            };
-            let operations = (records.iter().map(|(key, seen)| ("is", key, value(seen))))
-                .chain(prefixes.iter().map(|(key, size)| ("size", key, number(*size))))
-                .chain(writes.iter().map(|(key, new)| (change(key, new), key, value(new))));
-            for (operation, key, value) in operations {
+            // One command can check that the first record to be written is absent, and write it.
+            let created = writes.first().filter(|(key, value)| {
+                value.is_some() && records.iter().any(|(read, seen)| read == key && seen.is_none())
+            });
+            let is_created = |key: &Key| created.is_some_and(|created| created.0 == *key);
+            let records = records.iter().filter(|(key, seen)| seen.is_some() || !is_created(key));
+            arguments.arg(records.clone().count() + prefixes.len() + writes.len()).arg(events);
+            let mut add = |operation: &str, key: &Key, value: &[u8]| {
                 let (hash, field) = names::location(key);
                 keys.push(hash);
-                arguments.extend([operation.into(), number(keys.len()), field.to_vec(), value]);
+                arguments.arg(operation).arg(&*field).arg(value);
+            };
+            prefixes.iter().for_each(|(key, size)| add("size", key, size.to_string().as_bytes()));
+            records.for_each(|(key, seen)| add("is", key, seen.as_deref().unwrap_or_default()));
+            for (index, (key, value)) in writes.iter().enumerate() {
+                let change = match (key.collection, value) {
+                    (Collection::VisitorEvents, Some(_)) => "append",
+                    _ if index == 0 && created.is_some() => "create",
+                    (Collection::VisitorEvents, None) => "erase",
+                    (_, Some(_)) => "set",
+                    (_, None) => "delete",
+                };
+                add(change, key, value.as_deref().unwrap_or_default());
             }
         }
-        let (mut pipeline, script) =
-            (redis::pipe(), if if_full == IfFull::Fail { SCRIPT } else { SCRIPT_IF_FULL });
-        pipeline.cmd("EVAL").arg(script).arg(keys.len()).arg(keys).arg(arguments);
+        let mut pipeline = redis::pipe();
+        pipeline
+            .cmd("EVAL")
+            .arg(if if_full == IfFull::Fail { SCRIPT } else { SCRIPT_IF_FULL })
+            .arg(keys.len())
+            .arg(keys);
+        for argument in arguments.args_iter() {
+            if let Arg::Simple(bytes) = argument {
+                pipeline.arg(bytes);
+            }
+        }
         pipeline
     }
 }

@@ -1,4 +1,4 @@
-//! Gathering one shard's commits into batches, and answering each commit.
+//! Gathering the commits for one primary into batches, and answering each commit.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -16,7 +16,7 @@ use crate::base::Error;
 use crate::store::Durability;
 use crate::store::job::{Outcome, stopped};
 
-const BATCH: usize = 256;
+const BATCH: usize = 1_024;
 const PROBE_EVERY: Duration = Duration::from_millis(100);
 
 /// How long a job may wait for its turn, and a batch for its answer.

@@ -1,4 +1,4 @@
-//! A connection for reading from a shard's primary, made again whenever it fails.
+//! A connection for reading from a primary, made again whenever it fails.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,6 +11,10 @@ use tokio::sync::watch;
 use super::error::{for_callers, unreachable};
 use super::topology::Topology;
 use crate::base::{Error, Result, Shard};
+
+const READ_DEADLINE: Duration = Duration::from_secs(1);
+/// A read may have failed only because its record is large, so the next one gets longer.
+const RETRY_DEADLINE: Duration = Duration::from_secs(10);
 
 /// Why a connection last failed, if it did. Callers then need not wait to find out that it is down.
 #[derive(Default)]
@@ -30,16 +34,17 @@ impl Fault {
 
 pub struct ShardConnection {
     pub topology: Arc<Topology>,
-    pub shard: Shard,
+    /// Those that are always on one server, and so share this.
+    pub shards: Vec<Shard>,
     pub fault: Fault,
     /// With the failovers since it was made.
     connection: tokio::sync::Mutex<Option<(MultiplexedConnection, watch::Receiver<()>)>>,
 }
 
 impl ShardConnection {
-    pub fn new(topology: &Arc<Topology>, shard: Shard) -> Self {
+    pub fn new(topology: &Arc<Topology>, shards: Vec<Shard>) -> Self {
         let (connection, fault) = Default::default();
-        Self { topology: topology.clone(), shard, connection, fault }
+        Self { topology: topology.clone(), shards, connection, fault }
     }
 
     pub async fn query<T: FromRedisValue>(
@@ -56,6 +61,12 @@ impl ShardConnection {
         reply
     }
 
+    /// The replies to `pipeline`. Whether there are any is noted as its fault.
+    pub async fn probe(&self, pipeline: &Pipeline) -> Result<Vec<redis::Value>> {
+        let limit = if self.fault.check().is_ok() { READ_DEADLINE } else { RETRY_DEADLINE };
+        self.fault.note(self.query(pipeline, limit).await)
+    }
+
     async fn connection(&self) -> Result<MultiplexedConnection> {
         let mut slot = self.connection.lock().await;
         if let Some((connection, failovers)) = &*slot
@@ -64,7 +75,7 @@ impl ShardConnection {
             return Ok(connection.clone());
         }
         let failovers = self.topology.failovers();
-        let connection = self.topology.connect_to_primary(self.shard).await?;
+        let connection = self.topology.connect_to_primary(self.shards[0]).await?;
         Ok(slot.insert((connection, failovers)).0.clone())
     }
 }

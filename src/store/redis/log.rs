@@ -1,57 +1,85 @@
 //! Reading and trimming the log, which is one stream in each shard.
 
-use redis::{Cmd, Value, cmd};
+use redis::streams::{StreamId, StreamReadReply};
+use redis::{Cmd, cmd};
 
 use super::error::unreachable;
 use super::names::{self, offset_of, stream_id};
 use crate::base::{Result, Shard};
-use crate::store::LogBatch;
 use crate::store::schema::events;
+use crate::store::{LogBatch, Offsets};
 
 const ENTRIES_PER_READ: usize = 1_000;
 
-/// The next entries of one shard's log.
-#[derive(Clone, Copy)]
-pub struct Range {
-    pub shard: Shard,
-    pub after: u64,
-    pub end: Option<u64>,
+/// Asks for the next entries of one shard's log, up to the offset `end`. The entry at `after` is read
+/// again, since only its absence shows that the log has been trimmed.
+pub fn range(shard: Shard, after: u64, end: u64) -> Cmd {
+    cmd("XRANGE")
+        .arg(names::name(shard, "log"))
+        .arg(stream_id(after))
+        .arg(stream_id(end))
+        .arg("COUNT")
+        .arg(ENTRIES_PER_READ)
+        .clone()
 }
 
-impl Range {
-    /// The catalog's log is read whole, so that it defines every experiment that the others count for.
-    fn most(self) -> usize {
-        if self.shard == Shard::CATALOG { u32::MAX as usize } else { ENTRIES_PER_READ }
+/// Asks the same of several shards of one server, with no end.
+pub fn tails(shards: &[Shard], after: &Offsets) -> Cmd {
+    let mut command = cmd("XREAD");
+    command.arg("COUNT").arg(ENTRIES_PER_READ).arg("STREAMS");
+    shards.iter().for_each(|&shard| _ = command.arg(names::name(shard, "log")));
+    for after in shards.iter().map(|&shard| after.of(shard)) {
+        command.arg(if after > 1 { stream_id(after - 1) } else { "0".into() });
     }
+    command
+}
 
-    /// The entry at `after` is read again, since only its absence shows that the log has been trimmed.
-    pub fn command(self) -> Cmd {
-        let mut range = cmd("XRANGE");
-        range.arg(names::name(self.shard, "log")).arg(stream_id(self.after));
-        range.arg(self.end.map_or("+".into(), stream_id)).arg("COUNT").arg(self.most());
-        range
-    }
+/// Takes the reply to [`tails`].
+pub fn read_tails(
+    shards: &[Shard],
+    after: &Offsets,
+    reply: Option<StreamReadReply>,
+) -> Result<Vec<LogBatch>> {
+    let mut streams = reply.unwrap_or_default().keys;
+    let batch = |&shard: &Shard| {
+        let name = names::name(shard, "log");
+        let found = streams
+            .iter_mut()
+            .find(|stream| stream.key == name)
+            .map(|stream| std::mem::take(&mut stream.ids));
+        read(shard, after.of(shard), 0, found.unwrap_or_default())
+    };
+    shards.iter().map(batch).collect()
+}
 
-    /// Takes the command's reply. A typed one would flatten the nested lists into one list of pairs.
-    pub fn read(self, found: Vec<Value>) -> Result<LogBatch> {
-        let Self { shard, after, .. } = self;
-        let gap = after > 1 || self.end.is_some_and(|end| end > 0);
-        let mut batch = LogBatch { entries: Vec::new(), more: found.len() >= self.most(), gap };
-        for (i, entry) in found.into_iter().enumerate() {
-            let (id, (_, bytes)): (String, (String, Vec<u8>)) =
-                redis::from_redis_value(entry).map_err(unreachable)?;
-            let offset =
-                offset_of(&id).ok_or_else(|| unreachable("its log has a foreign entry"))?;
-            batch.gap = if i == 0 { offset != after.max(1) } else { batch.gap };
-            if offset > after.max(1) {
-                batch.entries.push(events::decode(shard, offset, &bytes)?);
-            }
+/// Takes the entries that were `found` in one shard, whose log is known to reach to `end`.
+pub fn read(shard: Shard, after: u64, end: u64, found: Vec<StreamId>) -> Result<LogBatch> {
+    let mut batch = LogBatch {
+        entries: Vec::new(),
+        more: found.len() >= ENTRIES_PER_READ,
+        gap: after > 1 || end > 0,
+    };
+    let foreign = || unreachable("its log has a foreign entry");
+    for (i, entry) in found.into_iter().enumerate() {
+        let offset = offset_of(&entry.id).ok_or_else(foreign)?;
+        batch.gap = if i == 0 { offset != after.max(1) } else { batch.gap };
+        if offset > after.max(1) {
+            batch.entries.push(events::decode(
+                shard,
+                offset,
+                &entry.get::<Vec<u8>>("events").ok_or_else(foreign)?,
+            )?);
         }
-        Ok(batch)
     }
+    Ok(batch)
 }
 
-pub fn joined(batches: impl IntoIterator<Item = LogBatch>) -> LogBatch {
+/// The catalog's batch is the first. Until that is read to its end the others wait, since they may
+/// count for experiments that it has yet to define.
+pub fn joined(mut batches: Vec<LogBatch>) -> LogBatch {
+    if batches[0].more {
+        batches.truncate(1);
+    }
     batches.into_iter().fold(LogBatch::default(), |mut all, LogBatch { entries, more, gap }| {
         all.entries.extend(entries);
         LogBatch { more: all.more || more, gap: all.gap || gap, ..all }

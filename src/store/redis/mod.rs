@@ -5,6 +5,7 @@ mod committer;
 mod connection;
 mod dial;
 mod error;
+mod fetcher;
 mod log;
 mod names;
 mod optimistic;
@@ -20,9 +21,8 @@ mod url;
 mod visitor_events;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::try_join_all;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use metrics::Histogram;
 use redis::Cmd;
@@ -35,19 +35,31 @@ use scan::Servers;
 use snapshot::RedisSnapshot;
 use topology::Topology;
 
-use super::backend::QUEUE_LIMIT;
 use super::job::{Job, Outcome};
+use super::queue::Queue;
 use super::schema::{Collection, Key, events, is_current_format};
 use super::{Durability, Health, LogBatch, Offsets, Records, Snapshot, Store};
-use crate::base::{Error, Result, Shard, Uid};
+use crate::base::{Result, Shard, Uid};
 
 #[derive(Clone)]
 pub struct Redis(Arc<RedisInner>);
 
 struct RedisInner {
     pool: ConnectionPool,
-    queue_depth: AtomicUsize,
+    queue: Queue,
+    /// The one that it was connected on. Jobs run there, beside the connections.
+    runtime: tokio::runtime::Handle,
     latency: Histogram,
+}
+
+impl RedisInner {
+    async fn run(self: Arc<Self>, mut job: Box<dyn Job>, durability: Durability) {
+        let began = Instant::now();
+        let outcome = optimistic::run(&self.pool, &mut job, durability).await;
+        self.queue.release(1);
+        self.latency.record(began.elapsed());
+        job.finish(outcome);
+    }
 }
 
 impl Redis {
@@ -59,9 +71,13 @@ impl Redis {
     ) -> Result<Self> {
         let topology = Topology::new(url).await?;
         try_join_all(shards().map(|shard| require_durable(&topology, shard))).await?;
-        let (pool, queue_depth) =
-            (ConnectionPool::new(topology, are_replicas_optional), AtomicUsize::new(0));
-        let store = Self(Arc::new(RedisInner { pool, queue_depth, latency }));
+        let pool = ConnectionPool::new(topology, are_replicas_optional).await?;
+        let store = Self(Arc::new(RedisInner {
+            pool,
+            queue: Queue::default(),
+            runtime: tokio::runtime::Handle::current(),
+            latency,
+        }));
         store.mark_format().await.map(|()| store)
     }
 
@@ -83,9 +99,9 @@ impl Redis {
 
     /// Appends an empty entry, and waits until it, and so all before it, is safe.
     async fn flush_shard(&self, shard: Shard) -> Result<()> {
-        let commit = Commit { events: events::encode(Vec::new()), ..Commit::default() };
+        let commit = Commit { shard, events: events::encode(Vec::new()), ..Commit::default() };
         let deadline = Instant::now() + committer::patience(Durability::Synced);
-        match self.0.pool.commit(shard, commit, Durability::Synced, deadline).await {
+        match self.0.pool.commit(commit, Durability::Synced, deadline).await {
             Some(Outcome::InDoubt(error) | Outcome::Failed(error)) => Err(error),
             _ => Ok(()),
         }
@@ -110,19 +126,18 @@ async fn require_durable(topology: &Topology, shard: Shard) -> Result<()> {
 
 #[async_trait::async_trait]
 impl Store for Redis {
-    fn submit(&self, mut job: Box<dyn Job>, durability: Durability) {
-        let inner = self.0.clone();
-        if inner.queue_depth.fetch_add(1, Relaxed) >= QUEUE_LIMIT {
-            inner.queue_depth.fetch_sub(1, Relaxed);
-            return job.finish(Outcome::Failed(Error::Busy));
+    fn submit(&self, job: Box<dyn Job>, durability: Durability) {
+        if self.0.queue.push(job, durability) {
+            let inner = self.0.clone();
+            tokio::spawn(async move {
+                let group = inner.queue.take_group().await;
+                inner.runtime.clone().spawn(async move {
+                    group.into_iter().for_each(|(job, durability)| {
+                        drop(tokio::spawn(inner.clone().run(job, durability)))
+                    })
+                });
+            });
         }
-        tokio::spawn(async move {
-            let began = Instant::now();
-            let outcome = optimistic::run(&inner.pool, &mut job, durability).await;
-            inner.queue_depth.fetch_sub(1, Relaxed);
-            inner.latency.record(began.elapsed());
-            job.finish(outcome);
-        });
     }
 
     async fn get_bytes(&self, key: &Key) -> Result<Option<Vec<u8>>> {
@@ -141,14 +156,7 @@ impl Store for Redis {
     }
 
     async fn follow(&self, after: &Offsets) -> Result<LogBatch> {
-        let follow = async |shard| {
-            let range = log::Range { shard, after: after.of(shard), end: None };
-            range.read(self.0.pool.probe(shard, range.command()).await?)
-        };
-        let others = join_all(shards().skip(1).map(follow)).await;
-        // Read last, so that it defines every experiment that the others count for.
-        let catalog = follow(Shard::CATALOG).await;
-        Ok(log::joined(std::iter::once(catalog).chain(others).collect::<Result<Vec<_>>>()?))
+        self.0.pool.follow(after).await
     }
 
     async fn visitor_events(
@@ -188,12 +196,12 @@ impl Store for Redis {
     }
 
     fn health(&self) -> Health {
-        let RedisInner { pool, queue_depth, .. } = &*self.0;
+        let RedisInner { pool, queue, .. } = &*self.0;
         let unreachable = !pool.can_read();
         Health {
             failing: unreachable || !pool.can_write(),
             unreachable,
-            queue_depth: queue_depth.load(Relaxed),
+            queue_depth: queue.depth(),
         }
     }
 }

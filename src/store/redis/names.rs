@@ -16,25 +16,24 @@ const TAGS: [&str; Shard::COUNT] = [
 const SEQUENCE_BITS: u32 = 20;
 
 pub fn name(shard: Shard, what: &str) -> String {
-    format!("banditd:{{{}}}:{what}", TAGS[shard.0])
+    ["banditd:{", TAGS[shard.0], "}:", what].concat()
+}
+
+fn name_with(shard: Shard, what: &str, suffix: &[u8]) -> Vec<u8> {
+    [b"banditd:{", TAGS[shard.0].as_bytes(), b"}:", what.as_bytes(), b":", suffix].concat()
 }
 
 /// The hash and the field of a record. A unit's assignments share a hash, and so does each collection
 /// of the catalog. A visitor's event has a stream and an id in their place.
 pub fn location(key: &Key) -> (Vec<u8>, Cow<'_, [u8]>) {
     if let Some(offset) = key.event_offset() {
-        let stream = [
-            name(key.shard(), key.collection.name()).as_bytes(),
-            b":",
-            &key.bytes[..size_of::<Uid>()],
-        ]
-        .concat();
+        let stream = name_with(key.shard(), key.collection.name(), &key.bytes[..size_of::<Uid>()]);
         return (stream, stream_id(offset).into_bytes().into());
     }
     let suffix_length =
         if key.collection.is_sharded() { key.bytes.len().min(UnitHash::BYTES) } else { 0 };
     let (suffix, field) = key.bytes.split_at(suffix_length);
-    ([name(key.shard(), key.collection.name()).as_bytes(), b":", suffix].concat(), field.into())
+    (name_with(key.shard(), key.collection.name(), suffix), field.into())
 }
 
 /// The field of a snapshot's hash under which `commit.lua` saves a record's old value.
@@ -51,7 +50,7 @@ pub fn pattern(collection: Collection) -> String {
 /// The inverse of [`location`].
 pub fn key(collection: Collection, hash: &[u8], field: &[u8]) -> Key {
     let suffix = hash.splitn(4, |&byte| byte == b':').nth(3).unwrap_or_default();
-    Key { collection, bytes: [suffix, field].concat() }
+    Key { collection, bytes: [suffix, field].concat().into() }
 }
 
 /// Offset 0, where nothing has been read, becomes `0-1`: the empty entry that every log starts with.

@@ -2,10 +2,11 @@
 //!
 //! It first runs as if the store were empty, which shows the keys that it needs. Those are fetched
 //! and it runs again, until it asks for nothing new. It commits only if nothing that it read has changed.
+//! A first reward or exposure finds nothing, so those try to commit without fetching.
 
-use std::collections::{BTreeMap, BTreeSet};
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
 
-use futures_util::future::try_join_all;
 use tokio::time::Instant;
 
 use super::batch::Commit;
@@ -23,33 +24,51 @@ const MOST_CONFLICTS: usize = 200;
 /// What a transaction has read. A record that has not been fetched yet counts as absent.
 #[derive(Default)]
 struct Reads {
-    records: BTreeMap<Key, Option<Vec<u8>>>,
-    prefixes: BTreeMap<Key, Records>,
-    missing_records: BTreeSet<Key>,
-    missing_prefixes: BTreeSet<Key>,
+    records: IndexMap<Key, Option<Vec<u8>>, FxBuildHasher>,
+    prefixes: IndexMap<Key, Records, FxBuildHasher>,
+    /// How many of the first of each have been fetched.
+    fetched: (usize, usize),
 }
 
 impl Source for Reads {
     fn get(&mut self, key: &Key) -> Result<Option<Vec<u8>>> {
-        Ok(self.records.get(key).cloned().unwrap_or_else(|| {
-            self.missing_records.insert(key.clone());
-            None
-        }))
+        Ok(self.records.entry(key.clone()).or_default().clone())
     }
 
     fn get_all(&mut self, prefix: &Key) -> Result<Records> {
-        Ok(self.prefixes.get(prefix).cloned().unwrap_or_else(|| {
-            self.missing_prefixes.insert(prefix.clone());
-            Records::new()
-        }))
+        Ok(self.prefixes.entry(prefix.clone()).or_default().clone())
     }
 }
 
 impl Reads {
+    fn is_complete(&self) -> bool {
+        self.fetched == (self.records.len(), self.prefixes.len())
+    }
+
+    /// Takes the missing records to be absent, if the commit can safely find out whether they are:
+    /// it must be a single one, and visitors' records are the ones that are usually absent.
+    fn presume_absent(&mut self, effects: &Effects) {
+        let written = effects
+            .writes
+            .iter()
+            .map(|write| write.0.shard())
+            .chain(effects.events.iter().map(|event| event.0));
+        let mut shards = written.chain(self.records.keys().map(Key::shard));
+        let first =
+            shards.next().filter(|&first| first != Shard::CATALOG && !effects.writes.is_empty());
+        if self.prefixes.is_empty() && first.is_some_and(|first| shards.all(|shard| shard == first))
+        {
+            self.fetched.0 = self.records.len();
+        }
+    }
     /// The commit for each shard, in order: first the shards that were only read, and then the others
     /// by their last write.
-    fn commits(self, effects: Effects) -> Vec<(Shard, Commit)> {
-        let mut shards: BTreeMap<Shard, (usize, Commit, Vec<Event>)> = BTreeMap::new();
+    fn commits(self, effects: Effects) -> Vec<Commit> {
+        let mut shards =
+            IndexMap::<Shard, (usize, Commit, Vec<Event>), FxBuildHasher>::with_capacity_and_hasher(
+                1,
+                FxBuildHasher,
+            );
         for (key, value) in self.records {
             shards.entry(key.shard()).or_default().1.records.push((key, value));
         }
@@ -70,11 +89,10 @@ impl Reads {
             commit.grows |= write.0.shard() != Shard::CATALOG && write.1.is_some();
             commit.writes.push(write);
         }
-        let mut shards: Vec<_> = shards.into_iter().collect();
-        shards.sort_by_key(|(_, (order, ..))| *order);
+        shards.sort_by_key(|shard, (order, ..)| (*order, *shard));
         let finish = |(shard, (_, commit, events)): (Shard, (usize, Commit, Vec<Event>))| {
             let events = if events.is_empty() { Vec::new() } else { events::encode(events) };
-            (shard, Commit { events, ..commit })
+            Commit { shard, events, ..commit }
         };
         shards.into_iter().map(finish).collect()
     }
@@ -82,21 +100,28 @@ impl Reads {
 
 pub async fn run(pool: &ConnectionPool, job: &mut Box<dyn Job>, durability: Durability) -> Outcome {
     let deadline = Instant::now() + patience(durability);
-    'attempts: for _ in 0..MOST_CONFLICTS {
+    'attempts: for conflicts in 0..MOST_CONFLICTS {
         let mut reads = Reads::default();
-        let effects = loop {
-            let effects = job.attempt(&mut reads);
-            if reads.missing_records.is_empty() && reads.missing_prefixes.is_empty() {
-                break effects;
-            }
+        let mut effects = job.attempt(&mut reads);
+        // A choice in doubt counts as made, so it must rest on what was really read.
+        if conflicts == 0 && durability != Durability::Sent {
+            reads.presume_absent(&effects);
+        }
+        while !reads.is_complete() {
             let fetched = tokio::time::timeout_at(deadline, fetch(pool, &mut reads)).await;
-            if let Err(error) = fetched.unwrap_or_else(|_| Err(too_slow())) {
-                return Outcome::Failed(error);
+            match fetched.unwrap_or_else(|_| Err(too_slow())) {
+                Ok(true) => effects = job.attempt(&mut reads),
+                Ok(false) => {}
+                Err(error) => return Outcome::Failed(error),
             }
-        };
+        }
+        // A returning visitor's choice changes nothing, and needs no promise that it is safe.
+        if durability == Durability::Sent && effects.is_empty() {
+            return Outcome::Committed;
+        }
         let mut commits = reads.commits(effects).into_iter();
-        while let Some((shard, commit)) = commits.next() {
-            match pool.commit(shard, commit, durability, deadline).await {
+        while let Some(commit) = commits.next() {
+            match pool.commit(commit, durability, deadline).await {
                 Some(Outcome::Committed) => {}
                 Some(Outcome::InDoubt(error)) if commits.len() > 0 => {
                     return Outcome::Failed(error);
@@ -110,22 +135,32 @@ pub async fn run(pool: &ConnectionPool, job: &mut Box<dyn Job>, durability: Dura
     Outcome::Failed(Error::Busy)
 }
 
-async fn fetch(pool: &ConnectionPool, reads: &mut Reads) -> Result<()> {
-    let record = async |key: Key| pool.get(&key).await.map(|value| (key, value));
-    let found = async |prefix: Key| {
-        let (hash, _) = names::location(&prefix);
-        let command = redis::Cmd::hgetall(&hash);
-        let fields: Vec<(Vec<u8>, Vec<u8>)> = pool.read(prefix.shard(), command).await?;
-        let keyed =
-            |(field, value): (Vec<u8>, _)| (names::key(prefix.collection, &hash, &field), value);
-        let found = fields.into_iter().map(keyed).collect();
-        Ok::<_, Error>((prefix, found))
-    };
-    let (records, prefixes) = tokio::try_join!(
-        try_join_all(std::mem::take(&mut reads.missing_records).into_iter().map(record)),
-        try_join_all(std::mem::take(&mut reads.missing_prefixes).into_iter().map(found)),
-    )?;
-    reads.records.extend(records);
-    reads.prefixes.extend(prefixes);
-    Ok(())
+/// Returns whether it has found anything. If not, the last attempt stands.
+async fn fetch(pool: &ConnectionPool, reads: &mut Reads) -> Result<bool> {
+    let hash = |prefix: &Key| names::location(prefix).0;
+    let (records, prefixes) =
+        std::mem::replace(&mut reads.fetched, (reads.records.len(), reads.prefixes.len()));
+    let records: Vec<_> =
+        reads.records[records..].iter_mut().map(|(key, value)| (pool.get(key), value)).collect();
+    let prefixes: Vec<_> = reads.prefixes[prefixes..]
+        .iter_mut()
+        .map(|(prefix, found)| {
+            (pool.read(prefix.shard(), redis::Cmd::hgetall(hash(prefix))), prefix, found)
+        })
+        .collect();
+    let mut has_found = false;
+    for (read, value) in records {
+        *value = read.await?;
+        has_found |= value.is_some();
+    }
+    for (read, prefix, found) in prefixes {
+        let (fields, hash): (Vec<(Vec<u8>, Vec<u8>)>, _) = (read.await?, hash(prefix));
+        found.extend(
+            fields
+                .into_iter()
+                .map(|(field, value)| (names::key(prefix.collection, &hash, &field), value)),
+        );
+        has_found |= !found.is_empty();
+    }
+    Ok(has_found)
 }

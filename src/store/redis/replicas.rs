@@ -34,7 +34,7 @@ impl Replicas {
         if let Some((needed, _)) = self.last.lock().filter(|(_, until)| Instant::now() < *until) {
             return Ok(needed);
         }
-        let mark = names::name(self.reader.shard, "had-replica");
+        let mark = names::name(self.reader.shards[0], "had-replica");
         let questions = redis::pipe().cmd("WAIT").arg(0).arg(0).exists(&mark).clone();
         let (online, is_marked): (u32, bool) = self.reader.query(&questions, DEADLINE).await?;
         if online > 0 && !self.are_optional {

@@ -87,7 +87,7 @@ async fn page(
         let rows = if hashes.is_empty() { Vec::new() } else { reads.query_async(server).await? };
         (next, hashes, rows)
     } else {
-        let (hash, _) = names::location(&Key { collection, bytes: Vec::new() });
+        let (hash, _) = names::location(&Key { collection, bytes: Default::default() });
         let mut scan = cmd("HSCAN");
         let (next, fields) =
             scan.arg(&hash).arg(cursor).arg("COUNT").arg(100).query_async(server).await?;

@@ -1,4 +1,4 @@
-//! Sending one shard's batches to its primary, and seeing that a failover loses none.
+//! Sending batches to one primary, and seeing that a failover loses none.
 //!
 //! A `Synced` batch waits until it is safe. Any other waits only briefly, since a visitor does too.
 //! It is kept until it is safe, and sent again to a primary that lacks it.
@@ -28,7 +28,7 @@ const PAUSE_IN_WAITING: Duration = Duration::from_secs(1);
 /// After a failover, rewards give every node this long to send its choices again.
 const HEAD_START: Duration = Duration::from_millis(500);
 /// The oldest batches are dropped beyond these. The age is half of a receipt's lifetime.
-const KEPT_BYTES: usize = 2 << 20;
+const KEPT_BYTES_PER_SHARD: usize = 2 << 20;
 const KEPT_FOR: Duration = Duration::from_secs(1_800);
 
 /// What the primary said to a batch.
@@ -58,7 +58,7 @@ pub struct Sender {
 
 impl Sender {
     pub fn new(replicas: Arc<Replicas>, is_synced: bool) -> Self {
-        let (topology, shard) = (replicas.reader.topology.clone(), replicas.reader.shard);
+        let (topology, shard) = (replicas.reader.topology.clone(), replicas.reader.shards[0]);
         Self {
             receipt: names::name(shard, &format!("receipt:{:032x}", rand::random::<u128>())),
             failovers: topology.failovers(),
@@ -82,7 +82,8 @@ impl Sender {
         self.kept_bytes += batch.size();
         self.kept.extend((!batch.commits.is_empty()).then(|| (batch, Instant::now())));
         while let Some((oldest, time)) = self.kept.front()
-            && (self.kept_bytes > KEPT_BYTES || time.elapsed() > KEPT_FOR)
+            && (self.kept_bytes > KEPT_BYTES_PER_SHARD * self.replicas.reader.shards.len()
+                || time.elapsed() > KEPT_FOR)
         {
             self.kept_bytes -= oldest.size();
             self.kept.pop_front();
@@ -141,7 +142,7 @@ impl Sender {
                 Some(batch.number) > last && time.elapsed() < KEPT_FOR
             };
             for (batch, _) in self.kept.iter().filter(is_missing) {
-                let script = batch.script(self.shard, &self.receipt, IfFull::Commit);
+                let script = batch.script(&self.receipt, IfFull::Commit);
                 run(&mut connection, script)
                     .await?
                     .swap_remove(0)
@@ -169,7 +170,7 @@ impl Sender {
         };
         let mut if_full = IfFull::Fail;
         let replies = loop {
-            let mut script = batch.script(self.shard, &self.receipt, if_full);
+            let mut script = batch.script(&self.receipt, if_full);
             wait.iter().for_each(|wait| _ = script.add_command(wait.clone()));
             let was_in_doubt = std::mem::replace(&mut self.is_in_doubt, true);
             let replies = run(connection, script).await?;

@@ -155,8 +155,10 @@ impl Snapshot for RedisSnapshot {
 
     async fn follow(&self, after: &Offsets) -> Result<LogBatch> {
         let follow = async |shard: Shard| {
-            let range = log::Range { shard, after: after.of(shard), end: Some(self.ends[shard.0]) };
-            range.read(self.shards.servers.query(shard, range.command()).await?)
+            let (after, end) = (after.of(shard), self.ends[shard.0]);
+            let found: redis::streams::StreamRangeReply =
+                self.shards.servers.query(shard, log::range(shard, after, end)).await?;
+            log::read(shard, after, end, found.ids)
         };
         Ok(log::joined(try_join_all(shards().map(follow)).await?))
     }

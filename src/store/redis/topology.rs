@@ -87,6 +87,11 @@ impl Topology {
         Ok(connection)
     }
 
+    pub async fn is_cluster(&self) -> Result<bool> {
+        let connection = &mut self.connect_to_primary(Shard::CATALOG).await?;
+        Ok(requirements::Greeting::of(connection).await?.fact("mode") == "cluster")
+    }
+
     pub async fn primary(&self, shard: Shard) -> Result<Server> {
         if self.sentinels.is_some() {
             let primary = self.opinion.lock().as_ref().map(|opinion| opinion.primary.clone());

@@ -31,7 +31,7 @@ impl BackupWriter {
     pub fn frame(&mut self, records: Records) -> Result<Vec<u8>> {
         let entry = |(key, value): (Key, Vec<u8>)| v2::BackupRecord {
             collection: key.collection.name().into(),
-            key: key.bytes,
+            key: key.bytes.into_vec(),
             value,
         };
         let body =
@@ -89,7 +89,7 @@ impl BackupReader {
         let (frame, _) = record::decode::<v2::BackupFrame>(&read(length.into())?)?;
         let entry = |v2::BackupRecord { collection, key, value }| {
             let known = Collection::ALL.into_iter().find(|known| known.name() == collection);
-            Ok((Key { collection: known.ok_or_else(too_new)?, bytes: key }, value))
+            Ok((Key { collection: known.ok_or_else(too_new)?, bytes: key.into() }, value))
         };
         frame.records.into_iter().map(entry).collect::<Result<_>>().map(Some)
     }

@@ -16,7 +16,9 @@ const VERSION: u8 = 2;
 
 pub fn encode(decision: &Decision) -> Vec<u8> {
     // With room for the signature.
-    let mut bytes = Vec::with_capacity(96);
+    let attributes =
+        decision.impression.as_ref().map_or(0, |impression| impression.attributes.as_bytes().len());
+    let mut bytes = Vec::with_capacity(96 + attributes);
     bytes.push(VERSION);
     write_decision(decision).encode_raw(&mut bytes);
     bytes

@@ -2,6 +2,8 @@
 
 use std::marker::PhantomData;
 
+use smallvec::SmallVec;
+
 use super::{Checkpoint, Lease, Notice, UnmatchedEvent};
 use crate::attribution::{
     Assignment, AssignmentKey, AttributionState, Impression, Link, Ranking, UnitHash, VisitorEvent,
@@ -85,7 +87,8 @@ impl Collection {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key {
     pub collection: Collection,
-    pub bytes: Vec<u8>,
+    /// Those of visitors' records fit inline.
+    pub bytes: SmallVec<[u8; 40]>,
 }
 
 impl Key {
@@ -159,7 +162,9 @@ impl<R> Clone for TypedKey<R> {
 }
 
 fn key<R>(collection: Collection, parts: &[&[u8]]) -> TypedKey<R> {
-    TypedKey { raw: Key { collection, bytes: parts.concat() }, record: PhantomData }
+    let mut bytes = SmallVec::new();
+    parts.iter().for_each(|part| bytes.extend_from_slice(part));
+    TypedKey { raw: Key { collection, bytes }, record: PhantomData }
 }
 
 fn meta<R>(name: &str) -> TypedKey<R> {
@@ -214,7 +219,7 @@ pub fn assignment(
 
 /// What the keys of all of a unit's assignments start with.
 pub fn assignments(unit: UnitHash) -> Key {
-    Key { collection: Collection::Assignments, bytes: unit.0.into() }
+    Key { collection: Collection::Assignments, bytes: SmallVec::from_slice(&unit.0) }
 }
 
 pub fn ranking(of: AssignmentKey) -> TypedKey<Ranking> {
@@ -222,7 +227,7 @@ pub fn ranking(of: AssignmentKey) -> TypedKey<Ranking> {
 }
 
 pub fn rankings(unit: UnitHash) -> Key {
-    Key { collection: Collection::Rankings, bytes: unit.0.into() }
+    Key { collection: Collection::Rankings, bytes: SmallVec::from_slice(&unit.0) }
 }
 
 /// The time comes first, so that the states that are being written lie together on the disk.

@@ -76,7 +76,7 @@ impl Client {
     }
 
     pub fn path(method: &str) -> String {
-        let is_decision = ["Choose", "Expose", "Reward", "Refund", "Rank", "LinkUnits"]
+        let is_decision = ["Choose", "Expose", "Reward", "Refund", "Rank", "LinkUnits", "Stream"]
             .iter()
             .any(|name| method.ends_with(name));
         format!(
