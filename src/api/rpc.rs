@@ -31,6 +31,8 @@ use super::proto::experiment_service_server::ExperimentServiceServer;
 use super::{Api, Request, Response, access, json, respond, status, stream};
 use crate::base::{Error, Result, Role, limits};
 
+const BINARY_WEB: HeaderValue = HeaderValue::from_static("application/grpc-web+proto");
+
 /// Who an endpoint is for. With `--admin-listen` each has a port of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Audience {
@@ -246,6 +248,7 @@ impl Rpc {
             ),
             Protocol::Grpc => grpc_success(answer),
             Protocol::Web(_) => {
+                request.headers_mut().insert(CONTENT_TYPE, BINARY_WEB);
                 Box::pin(over_web(request, |_| std::future::ready(grpc_success(answer.clone()))))
                     .await
             }
@@ -269,10 +272,7 @@ impl Rpc {
                 let frame = permit.parse(engine, &mut request, protocol.framing(), parse).await?;
                 *request.body_mut() = Body::new(Full::new(frame));
                 if let Protocol::Web(_) = protocol {
-                    request.headers_mut().insert(
-                        CONTENT_TYPE,
-                        HeaderValue::from_static("application/grpc-web+proto"),
-                    );
+                    request.headers_mut().insert(CONTENT_TYPE, BINARY_WEB);
                 }
             }
             Result::Ok(permit)

@@ -4,12 +4,13 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use futures_util::stream::{self, Stream, StreamExt};
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, oneshot};
 use tonic::codec::CompressionEncoding::Gzip;
 use tonic::{Status, Streaming};
 
-use super::admission::{Identity, Purpose, Reservation};
+use super::admission::{Identity, Reservation};
 use super::codec::Codec;
 use super::proto::stream_request::Call;
 use super::proto::stream_response::Answer;
@@ -19,8 +20,8 @@ use crate::base::{Error, Result, limits};
 
 /// So many choices cannot pass the limit on a batch's payloads.
 const BATCH: usize = limits::BATCH_PAYLOAD_BYTES / limits::PAYLOAD_BYTES;
-/// With this many batches unanswered or unread, a stream is read no further.
-const BATCHES_AT_ONCE: usize = 128;
+/// With this many calls unanswered or unread, a stream is read no further. It then cannot take all turns.
+const CALLS_AT_ONCE: usize = 512;
 
 enum Batch {
     Choices(Vec<Result<proto::ChooseRequest>>),
@@ -120,7 +121,6 @@ struct Reader {
     /// The headers that opened it. Its key is checked for each batch, since it may be revoked.
     opening: http::Request<()>,
     peer: IpAddr,
-    _memory: Reservation,
 }
 
 impl Reader {
@@ -178,29 +178,37 @@ fn with_cause(status: Status) -> Status {
 /// All that has been read is answered before the stream ends, also if it ends in a failure.
 fn responses(
     reader: Reader,
+    memory: Reservation,
     requests: Streaming<StreamRequest>,
 ) -> impl Stream<Item = Result<StreamResponse, Status>> {
     let (api, (ending, ended)) = (reader.api.clone(), oneshot::channel());
-    // Each batch is a task, so that it gives its turns back even if the caller reads nothing.
-    let tasks = reader.read(requests, ending).map(move |(identity, tags, batch)| {
-        tokio::spawn(respond(api.clone(), identity, tags, batch))
+    let room = Arc::new(Semaphore::new(CALLS_AT_ONCE));
+    let tasks = reader.read(requests, ending).then(move |(identity, tags, batch)| {
+        let (api, places) = (api.clone(), room.clone().acquire_many_owned(tags.len() as u32));
+        // Each batch is a task, so that it gives its turns back even if the caller reads nothing.
+        places.map(|places| {
+            tokio::spawn(async { (respond(api, identity, tags, batch).await, places.ok()) })
+        })
     });
     let answers = tasks
-        .buffer_unordered(BATCHES_AT_ONCE)
-        .flat_map(|responses| stream::iter(responses.unwrap_or_default()));
-    answers.map(Ok).chain(stream::once(ended).filter_map(async |status| status.ok().map(Err)))
+        .buffer_unordered(CALLS_AT_ONCE)
+        .flat_map(|done| stream::iter(done.unwrap_or_default().0));
+    let ending = stream::once(async move {
+        let _held = memory;
+        ended.await.ok().map(Err)
+    });
+    answers.map(Ok).chain(ending.filter_map(std::future::ready))
 }
 
 pub async fn open(api: &Arc<Api>, request: Request, peer: IpAddr) -> Result<Response> {
     api.admission.identify(&request, peer, access::STREAM)?;
-    let (_memory, mut opening) =
-        (api.admission.reserve(Purpose::Stream, &request, peer)?, http::Request::default());
+    let (memory, mut opening) = (api.admission.reserve_stream()?, http::Request::default());
     opening.headers_mut().clone_from(request.headers());
-    let mut reader = Some(Reader { api: api.clone(), opening, peer, _memory });
+    let mut reader = Some((Reader { api: api.clone(), opening, peer }, memory));
     let service = tower::service_fn(move |request: tonic::Request<_>| {
-        let responses = reader
-            .take()
-            .map(|reader| tonic::Response::new(responses(reader, request.into_inner())));
+        let responses = reader.take().map(|(reader, memory)| {
+            tonic::Response::new(responses(reader, memory, request.into_inner()))
+        });
         std::future::ready(responses.ok_or_else(|| Status::internal("the stream was opened twice")))
     });
     let mut grpc = tonic::server::Grpc::new(Codec::default())

@@ -125,13 +125,19 @@ impl Page<'_> {
             AssignmentKey::of_ranking(root, experiment, &self.visit.segment),
         );
         let old = store.ranking(key)?.filter(|old| now < old.time + STICKY_FOR);
-        let shown = old
-            .iter()
-            .flat_map(|old| &old.items)
-            .take(self.slots.count.min(candidates.positions().len()));
-        let kept = shown
+        let mut shown = old.iter().flat_map(|old| &old.items);
+        let in_place = shown.by_ref().take(self.slots.count.min(candidates.positions().len()));
+        let mut kept = in_place
             .map(|item| self.keep(store, &candidates, item, unit.id))
             .collect::<Result<Vec<_>>>()?;
+        // On a page that has grown shorter, the items past its end move into the gaps, and so count no second time.
+        for gap in &mut kept {
+            while gap.is_none()
+                && let Some(item) = shown.next()
+            {
+                *gap = self.keep(store, &candidates, item, unit.id)?;
+            }
+        }
         let is_new: Vec<bool> = kept.iter().map(Option::is_none).collect();
         let visitor = Visitor::of(store, self.context, root, None, experiments)?;
         let draws = self.draw(&candidates, kept, (&visitor, root.shard()), rng, policy);

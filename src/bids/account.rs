@@ -1,12 +1,14 @@
 //! An account, read from a keyword report, and its fit.
 
+use std::cmp::Ordering;
 use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::columns::Layout;
-use super::keyword::{in_english, unmarked};
+use super::days::Days;
+use super::keyword::{in_english, is_negative, unmarked};
 use super::listing::Listing;
 use super::view::AccountView;
 use super::{
@@ -63,7 +65,7 @@ impl Account {
             platform: layout.platform,
             ..Self::default()
         };
-        let mut places = Places::default();
+        let (mut places, mut days) = (Places::default(), Days::new(&table, layout.day));
         account.reading = table.each(|row| {
             if let Some((column, _)) =
                 name.as_ref().filter(|name| levels.is_empty() && row.text(name.0).is_empty())
@@ -74,7 +76,7 @@ impl Account {
                 ));
             }
             let place = account.place_of(row, &layout, &mut places);
-            account.add(place, row, &layout, &numbers)
+            account.add(place, row, &layout, &numbers, &mut days)
         })?;
         Ok(account)
     }
@@ -137,8 +139,9 @@ impl Account {
         row: &Row<'_>,
         layout: &Layout,
         numbers: &Numbers,
+        days: &mut Days<'_>,
     ) -> Result<()> {
-        let Keyword { clicks, conversions, value, cost, current_bid, status, .. } =
+        let Keyword { clicks, conversions, value, cost, current_bid, status, match_type, .. } =
             &mut self.keywords[place];
         for (sum, &column) in [clicks, conversions, value]
             .into_iter()
@@ -156,14 +159,18 @@ impl Account {
             .iter()
             .map(of_group)
             .chain(layout.status.map(|column| Status::of(row.text(column))))
+            .chain(is_negative(match_type).then_some(Status::Removed))
             .max()
             .unwrap_or_default();
-        // A keyword that was removed and added again has the state and the bid of the new one.
-        if let Some(column) = layout.current_bid.filter(|_| own <= *status) {
-            *current_bid =
-                numbers.read_price(row, column)?.or(current_bid.filter(|_| own == *status));
+        let bid = layout.current_bid.map_or(Ok(None), |column| numbers.read_price(row, column))?;
+        match days.compare(place, row, (own, bid) != (*status, *current_bid))? {
+            Ordering::Greater => (*status, *current_bid) = (own, bid.or(*current_bid)),
+            // A keyword that was removed and added again has the state and the bid of the new one.
+            Ordering::Equal if own <= *status => {
+                (*status, *current_bid) = (own, bid.or(current_bid.filter(|_| own == *status)))
+            }
+            _ => {}
         }
-        *status = own.min(*status);
         let shown = || {
             layout
                 .current_bid

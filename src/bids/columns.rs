@@ -63,6 +63,7 @@ pub struct Layout {
     pub cost: Option<usize>,
     pub currency: Option<usize>,
     pub status: Option<usize>,
+    pub day: Option<usize>,
     pub group_statuses: Vec<usize>,
     pub ids: Vec<(usize, (&'static str, &'static str))>,
     /// Clicks, conversions, and value if it is needed.
@@ -144,6 +145,7 @@ impl Layout {
             },
             cost: table.column(COST).filter(|_| columns.needs_cost),
             currency: table.column(CURRENCY),
+            day: table.column(DAY),
             status: table.column(KEYWORD_STATUS).filter(|_| has_own_bid),
             group_statuses: GROUP_STATUSES.iter().filter_map(|names| table.column(names)).collect(),
             is_keyword,

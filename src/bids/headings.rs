@@ -271,3 +271,22 @@ pub const EXACT: &[&str] = &["exact", "genau", "esatt", "exat"];
 pub const PHRASE: &[&str] =
     &["phrase", "wortgruppe", "expression", "frase", "woordgroep", "zinsdeel"];
 pub const BROAD: &[&str] = &["broad", "weitgehend", "large", "ampl", "generica", "breed"];
+pub const NEGATIVE: &[&str] =
+    &["negativ", "négati", "ausschlie", "exclu", "esclus", "uitsluit", "uitgesloten"];
+
+pub const DAY: &[&str] = &[
+    "Day",
+    "Date",
+    "Week",
+    "Month",
+    "TimePeriod",
+    "Gregorian date",
+    "Tag",
+    "Datum",
+    "Jour",
+    "Día",
+    "Fecha",
+    "Giorno",
+    "Data",
+    "Dag",
+];

@@ -1,6 +1,6 @@
 //! One row of a keyword report.
 
-use super::headings::{BROAD, EXACT, PAUSED, PHRASE, REMOVED};
+use super::headings::{BROAD, EXACT, NEGATIVE, PAUSED, PHRASE, REMOVED};
 
 /// One keyword's totals.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -38,7 +38,7 @@ pub enum Status {
     GroupPaused,
     /// It is paused itself.
     Paused,
-    /// It, its campaign or its ad group is gone. It informs the model, and gets no bid.
+    /// It is a negative keyword, or it, its campaign or its ad group is gone. It informs the model, and gets no bid.
     Removed,
 }
 
@@ -71,12 +71,18 @@ pub(super) fn unmarked(text: &str) -> (&str, Option<&'static str>) {
     marked.unwrap_or((text, None))
 }
 
+/// Such a keyword keeps ads from showing, and takes no bid.
+pub(super) fn is_negative(match_type: &str) -> bool {
+    has_any(match_type, NEGATIVE)
+}
+
 /// As the platforms' imports spell it, or else as it is.
 pub(super) fn in_english(match_type: &str) -> &str {
     let known = [(EXACT, "Exact"), (PHRASE, "Phrase"), (BROAD, "Broad")];
     known
         .into_iter()
         .find(|(parts, _)| has_any(match_type, parts))
+        .filter(|_| !is_negative(match_type))
         .map_or(match_type, |found| found.1)
 }
 

@@ -20,6 +20,7 @@
 
 mod account;
 mod columns;
+mod days;
 mod fit;
 mod headings;
 mod keyword;

@@ -97,7 +97,7 @@ pub fn price(
         (count(&|keyword, _| keyword.status == Status::Paused), "paused, which an upload keeps"),
         (
             count(&|keyword, _| keyword.status == Status::Removed),
-            "removed, and left out of an upload",
+            "removed or negative, and left out of an upload",
         ),
         (
             count(&|_, estimate| estimate.estimated_bid.is_none()),

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Deserializer};
 use wildmatch::WildMatch;
 
+use super::keyword::in_english;
 use super::view::AccountView;
 use super::{Keyword, Target};
 use crate::base::{Error, Result, require};
@@ -94,6 +95,9 @@ impl Rule {
                 "must be a positive number".into()
             })?;
         }
+        require(self.target_roas.is_none_or(|ratio| ratio < 100.0), "target_roas", || {
+            "must be a ratio below 100, such as 3 or \"300%\"".into()
+        })?;
         require(self.max_change.is_none_or(|share| share >= 0.0), "max_change", || {
             "must not be negative".into()
         })?;
@@ -139,7 +143,7 @@ impl Rules {
         rules.validate().map_err(|error| file.locate(error)).map(|()| rules)
     }
 
-    fn validate(&self) -> Result<()> {
+    pub(crate) fn validate(&self) -> Result<()> {
         require(self.rules.len() <= MOST_RULES, "rules", || {
             format!("the limit is {MOST_RULES} of them")
         })?;
@@ -181,7 +185,15 @@ impl Rules {
                 |text: &Option<String>| text.as_deref().map(|text| WildMatch::new(&folded(text)));
             let (mut in_groups, mut in_names) = (
                 vec![true; account.groups.len()],
-                vec![(0, pattern(&rule.keyword)), (1, pattern(&rule.match_type))],
+                vec![
+                    (0, pattern(&rule.keyword)),
+                    (
+                        1,
+                        pattern(&rule.match_type.as_deref().map(|text| {
+                            if text.contains(['*', '?']) { text } else { in_english(text) }.into()
+                        })),
+                    ),
+                ],
             );
             for (level, field, text) in [
                 ("Account", "account", &rule.account),

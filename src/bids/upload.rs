@@ -6,7 +6,7 @@ use rust_xlsxwriter::Workbook;
 
 use super::view::AccountView;
 use super::{Estimate, Keyword, Platform, Status};
-use crate::table::guard;
+use crate::table::guard_formula;
 
 pub enum Cell<'a> {
     Text(&'a str),
@@ -155,7 +155,7 @@ pub fn write_csv(rows: Rows<'_>, mut to: impl Write) -> io::Result<()> {
     let mut writer = csv::WriterBuilder::new().terminator(csv::Terminator::CRLF).from_writer(to);
     for row in rows {
         writer.write_record(row.into_iter().map(|cell| match cell {
-            Text(text) => guard(text).into_owned(),
+            Text(text) => guard_formula(text).into_owned(),
             Number(number, decimals) => {
                 number.map(|number| format!("{number:.decimals$}")).unwrap_or_default()
             }

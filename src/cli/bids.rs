@@ -133,6 +133,7 @@ impl Bids {
 
     pub fn run(self, out: Output) -> Result<()> {
         let (options, rules) = (self.options()?, self.rules()?);
+        rules.validate()?;
         let kind = self
             .out
             .as_ref()

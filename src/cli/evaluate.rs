@@ -64,6 +64,15 @@ impl Evaluate {
         let (log, skipped) = read.map_err(|error| in_file(&file, error))?;
         drop(bar);
 
+        for (name, table) in &tables {
+            let unknown = log.unknown_values(table);
+            if !unknown.is_empty() {
+                out.note(format!(
+                    "No choice matches these rows of {name}: {:.400}.",
+                    unknown.join(", ")
+                ))?;
+            }
+        }
         let fixed = log
             .variants()
             .into_iter()

@@ -84,6 +84,19 @@ impl Log {
         (total.count as u64, total.rewards / total.count)
     }
 
+    /// The values in `table` that no choice has, as `column=value`. They may be misspelt.
+    pub fn unknown_values(&self, table: &super::ShareTable) -> Vec<String> {
+        let values = |column: &str| {
+            let index = self.columns.iter().position(|own| own == column);
+            self.contexts
+                .keys()
+                .filter_map(|key| key.split(SEPARATOR).nth(index?))
+                .map(crate::table::folded)
+                .collect()
+        };
+        table.unknown_values(values).into_iter().collect()
+    }
+
     /// What `policy` would have earned for each choice.
     pub fn evaluate(&self, policy: &Policy) -> Evaluation {
         let mut by_variant = vec![Sums::default(); self.variants.len()];

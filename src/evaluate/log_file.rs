@@ -43,6 +43,9 @@ pub fn read(head: &str, whole: &mut dyn Read, options: &Options) -> Result<(Log,
     let (variant, propensity, attributes) =
         (table.require(VARIANT)?, table.require(PROPENSITY)?, table.column(&["attributes"]));
     let is_events = table.column(&["impression_id"]).is_some() && table.column(REWARD).is_none();
+    require(is_events || options.metric.is_empty(), "file", || {
+        "is not one of `banditd events`, so it has no --metric".into()
+    })?;
     let rewards = if is_events {
         vec![table.require(&["conversion_count"])?, table.require(&["counted_value"])?]
     } else {
@@ -52,7 +55,12 @@ pub fn read(head: &str, whole: &mut dyn Read, options: &Options) -> Result<(Log,
         .require(if name == SLOT[0] { SLOT.to_vec() } else { vec![name.as_str()] }.as_slice())
     {
         Err(_) if attributes.is_some() => Ok(Err(name.clone())),
-        found => found.map(Ok),
+        found => found.map(Ok).map_err(|error| {
+            Error::invalid(
+                "--policy",
+                format!("has the column {name:?}, which the log lacks: {error}"),
+            )
+        }),
     };
     let mut columns = options.columns.clone();
     columns.extend(
@@ -92,8 +100,13 @@ pub fn read(head: &str, whole: &mut dyn Read, options: &Options) -> Result<(Log,
             })
             .map(|_| 0)?,
     };
-    require(log.summary().0 > 0, "file", || "has no choice with a propensity".into())
-        .map(|()| (log, skipped))
+    require(log.summary().0 > 0, "file", || {
+        format!(
+            "has no choice with a propensity{}",
+            if time.is_some() { " between --since and --until" } else { "" }
+        )
+    })
+    .map(|()| (log, skipped))
 }
 
 impl Layout {
@@ -119,7 +132,11 @@ impl Layout {
         } else if !(1e-100..=1.0 + 1e-9).contains(&propensity) {
             return Err(row.refuse(
                 self.propensity,
-                format!("must be above 0 and at most 1, not {propensity}"),
+                if row.text(self.propensity).is_empty() {
+                    "is empty".into()
+                } else {
+                    format!("must be above 0 and at most 1, not {propensity}")
+                },
             ));
         }
         let attributes = self.attributes.filter(|&column| {

@@ -1,6 +1,8 @@
 //! The policies that can be evaluated.
 
-use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::base::{Error, Result, require};
 use crate::table::{Decimal, Numbers, Table, folded, names};
@@ -97,6 +99,20 @@ impl ShareTable {
     /// The columns that the log must have.
     pub fn columns(&self) -> &[String] {
         &self.columns
+    }
+
+    /// The values of its rows that are not among those that `log_values` gives for their column.
+    pub(super) fn unknown_values(
+        &self,
+        log_values: impl Fn(&str) -> FxHashSet<String>,
+    ) -> BTreeSet<String> {
+        let unknown = |(index, column): (usize, &String)| {
+            let (known, column) = (log_values(column), column.clone());
+            let own = self.rules.keys().map(move |values| &values[index]);
+            own.filter(move |value| !value.is_empty() && !known.contains(*value))
+                .map(move |value| format!("{column}={value}"))
+        };
+        self.columns.iter().enumerate().flat_map(unknown).collect()
     }
 
     /// None if no rule matches, which the estimators take for a choice that the log never made.

@@ -132,6 +132,7 @@ impl Experiment {
 
     pub fn offer_need(&self, candidates: &[String], may_join: bool, now: Timestamp) -> OfferNeed {
         let needs = self.open_variants(now).map(|open| {
+            let may_join = may_join && OpenVariants::has_room(&self.variants, candidates);
             candidates.iter().map(move |id| open.need(&self.variants, id, may_join, now))
         });
         needs.into_iter().flatten().max().unwrap_or(OfferNeed::Nothing)

@@ -1,5 +1,7 @@
 //! Variants that join by being offered as candidates, and leave by not being offered.
 
+use std::collections::HashSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Variant, VariantDraft, Variants};
@@ -52,6 +54,16 @@ impl OpenVariants {
             Some(known) if !known.is_idle => OfferNeed::Nothing,
             _ if may_join && Id::check("id", id).is_ok() => OfferNeed::Joining,
             _ => OfferNeed::Nothing,
+        }
+    }
+
+    /// Whether one more could join: below the limit, or in place of one that is not among those `offered`.
+    pub(super) fn has_room(variants: &Variants, offered: &[String]) -> bool {
+        variants.live().len() < limits::LIVE_VARIANTS || {
+            let offered: HashSet<&str> = offered.iter().map(String::as_str).collect();
+            variants.live()[1..].iter().any(|&k| {
+                variants[k].offered.is_some() && !offered.contains(variants[k].id.as_str())
+            })
         }
     }
 

@@ -26,6 +26,14 @@ impl Gate {
         self.routes.get().is_some_and(|routes| routes.api.admission.has_secret_key(request))
     }
 
+    /// Returns once the requests that are ready have run, and those that wait have had their turns.
+    pub async fn room(self: Arc<Self>) {
+        tokio::task::yield_now().await;
+        if let Some(routes) = self.routes.get() {
+            let _ = routes.api.admission.take_turns(1).await;
+        }
+    }
+
     pub fn answer(&self, request: Request, peer: IpAddr, audiences: &'static [Audience]) -> Answer {
         if let Some(routes) = self.routes.get() {
             return routes.clone().answer(request, peer, audiences);

@@ -138,8 +138,9 @@ impl Port {
             self.gate.answer(request, peer, audiences)
         });
         let http = self.http(place);
-        let mut connection =
-            std::pin::pin!(http.serve_connection(TokioIo::new(Socket::new(stream)), service));
+        let mut connection = std::pin::pin!(
+            http.serve_connection(TokioIo::new(Socket::new(stream, self.gate.clone())), service)
+        );
         let idleness = async {
             tokio::time::sleep(self.idle_timeout).await;
             while is_used.swap(false, Relaxed) {

@@ -2,36 +2,47 @@
 
 use std::io;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 
+use futures_util::future::BoxFuture;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf, Take};
 
-/// After this many bytes, the requests that have been read run before more are read. In overload the
-/// others then wait in the system's buffers, where they cost nothing.
+use super::gate::Gate;
+
+/// After this many bytes, the requests that have been read get their turns before more are read. In
+/// overload the others then wait in the system's buffers, where they cost nothing.
 const BYTES_AT_A_TIME: u64 = 4 << 10;
 
-pub struct Socket<S>(Take<S>);
+pub struct Socket<S> {
+    stream: Take<S>,
+    gate: Arc<Gate>,
+    pause: Option<BoxFuture<'static, ()>>,
+}
 
 impl<S: AsyncRead> Socket<S> {
-    pub fn new(stream: S) -> Self {
-        Self(stream.take(BYTES_AT_A_TIME))
+    pub fn new(stream: S, gate: Arc<Gate>) -> Self {
+        Self { stream: stream.take(BYTES_AT_A_TIME), gate, pause: None }
     }
 }
 
 impl<S: AsyncRead + Unpin> AsyncRead for Socket<S> {
     fn poll_read(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let read = if self.0.limit() > 0 {
-            Pin::new(&mut self.0).poll_read(context, buffer)
-        } else {
-            context.waker().wake_by_ref();
-            Poll::Pending
-        };
+        let Self { stream, gate, pause } = self.get_mut();
+        if stream.limit() == 0 {
+            ready!(
+                pause.get_or_insert_with(|| Box::pin(gate.clone().room())).as_mut().poll(context)
+            );
+            *pause = None;
+            stream.set_limit(BYTES_AT_A_TIME);
+        }
+        let read = Pin::new(&mut *stream).poll_read(context, buffer);
         if read.is_pending() {
-            self.0.set_limit(BYTES_AT_A_TIME);
+            stream.set_limit(BYTES_AT_A_TIME);
         }
         read
     }
@@ -45,14 +56,14 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Socket<S> {
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(self.0.get_mut()).poll_write(context, bytes)
+        Pin::new(self.stream.get_mut()).poll_write(context, bytes)
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(self.0.get_mut()).poll_flush(context)
+        Pin::new(self.stream.get_mut()).poll_flush(context)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(self.0.get_mut()).poll_shutdown(context)
+        Pin::new(self.stream.get_mut()).poll_shutdown(context)
     }
 }

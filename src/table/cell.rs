@@ -43,6 +43,11 @@ pub fn is_total(cell: &str) -> bool {
     })
 }
 
+/// As [`guard`], for a file that another program reads: it leaves all else as it is.
+pub fn guard_formula(text: &str) -> Cow<'_, str> {
+    if text.trim_start().starts_with(['=', '+', '-', '@']) { guard(text) } else { text.into() }
+}
+
 fn needs_guard(text: &str) -> bool {
     let text = text.trim_start_matches('\'');
     text.starts_with(['=', '+', '-', '@', '–', '—']) || text != text.trim() || is_total(text)

@@ -82,7 +82,11 @@ impl Dates {
     }
 
     pub fn read(&self, row: &Row<'_>) -> Result<Option<Timestamp>> {
-        let cell = row.text(self.column);
+        self.read_as_of(row, row.text(self.column))
+    }
+
+    /// Reads a `cell` of the column. An error names `row`.
+    pub fn read_as_of(&self, row: &Row<'_>, cell: &str) -> Result<Option<Timestamp>> {
         if cell.is_empty() {
             return Ok(None);
         } else if !has_open_order(cell)

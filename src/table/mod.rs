@@ -15,7 +15,7 @@ use std::io::Read;
 use csv::StringRecord;
 use unicode_normalization::{IsNormalized, UnicodeNormalization, is_nfkc_quick};
 
-pub use cell::guard;
+pub use cell::{guard, guard_formula};
 pub use dates::Dates;
 pub use file::{read_table, read_text};
 pub use numbers::{Decimal, Numbers};

@@ -159,8 +159,8 @@ impl Numbers {
 
     /// An amount that may have a remark beside it. `None` if it is 0, or there is only the remark.
     pub fn read_price(&self, row: &Row<'_>, column: usize) -> Result<Option<f64>> {
-        let cell = Some(without_remark(row.text(column)))
-            .filter(|cell| cell.contains(|c: char| c.is_ascii_digit()));
+        let cell =
+            Some(without_remark(row.text(column))).filter(|cell| cell.contains(char::is_numeric));
         Ok(Some(Self::bounded(row, column, self.parse(row, column, cell.unwrap_or_default())?)?)
             .filter(|&price| price > 0.0))
     }

@@ -89,21 +89,23 @@ fn from_parquet(file: File, to: &mut csv::Writer<PipeWriter>) -> io::Result<()> 
     Ok(())
 }
 
-/// The first line says which columns there are.
+/// The first lines say which columns there are.
 fn from_json_lines(file: impl Read, to: &mut csv::Writer<PipeWriter>) -> io::Result<()> {
-    let mut names = Vec::new();
-    for (line, number) in BufReader::new(file).lines().zip(1..) {
-        let line = line?;
-        let line = line.trim_start_matches('\u{FEFF}').trim();
-        if line.is_empty() {
-            continue;
-        }
-        let row: Map<String, Value> = serde_json::from_str(line)
-            .map_err(|_| io::Error::other(format!("line {number} is no JSON object")))?;
-        if names.is_empty() {
-            names.extend(row.keys().cloned());
-            to.write_record(&names)?;
-        }
+    let parse = |(line, number): (io::Result<String>, u64)| match line?
+        .trim_start_matches('\u{FEFF}')
+        .trim()
+    {
+        "" => Ok(None),
+        line => serde_json::from_str::<Map<String, Value>>(line)
+            .map(Some)
+            .map_err(|_| io::Error::other(format!("line {number} is no JSON object"))),
+    };
+    let mut rows = BufReader::new(file).lines().zip(1..).filter_map(|line| parse(line).transpose());
+    let first = rows.by_ref().take(1_000).collect::<io::Result<Vec<_>>>()?;
+    let names: indexmap::IndexSet<String> = first.iter().flat_map(Map::keys).cloned().collect();
+    to.write_record(&names)?;
+    for row in first.into_iter().map(Ok).chain(rows) {
+        let row = row?;
         to.write_record(names.iter().map(|name| match row.get(name) {
             None | Some(Value::Null) => String::new(),
             Some(Value::String(text)) => guard(text).into_owned(),

@@ -294,3 +294,18 @@ fn a_replay_skips_totals_and_minds_no_case() {
     assert_eq!(regret("replay-total-row.csv"), regret("replay-name-case.csv"));
     assert_near(&regret("replay-total-row.csv")["policies"]["even"]["regret"], 30.0, 3.0);
 }
+
+#[test]
+fn compare_judges_sums_of_values_and_takes_names_in_any_script() {
+    let sums = "variant,exposures,conversions,value_sum,value_square_sum\n旧版,1000,50,9000,1700000\n新版,1000,90,1000,12000\n";
+    let found = run("compare", sums, "--json").json();
+    assert!(number(&found["variants"][0]["winProbability"]) > 0.99, "{found}");
+    run(
+        "compare",
+        "variant,exposures,conversions,revenue\na,10,1,5\nb,10,2,3\n",
+        "--value revenue",
+    )
+    .fails(&["value_square_sum"]);
+    run("compare", "user_id,variant,converted\n1.23457E+15,a,1\n2,b,0\n", "")
+        .fails(&["line 2", "lost digits"]);
+}

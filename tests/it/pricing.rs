@@ -143,3 +143,26 @@ fn an_upload_has_its_platforms_columns_and_its_currencys_units() {
         [&calamine::Data::String("+blue +shoes".into()), &calamine::Data::Float(1.0)]
     );
 }
+
+#[test]
+fn an_upload_leaves_out_negative_keywords_and_keeps_names_that_look_like_totals() {
+    let report = "Campaign,Ad group,Keyword,Match type,Clicks,Conversions\nTotal,G,tent,Exact,100,2\nTotal,G,tent,Negative exact,0,0\nC,G,pan,Exact,30,1\n";
+    let rows = Folder::new().upload(report, "--target-cpa 10");
+    assert!(rows.len() == 3 && rows[1].starts_with("Total,G,tent,Exact,"), "{rows:?}");
+}
+
+#[test]
+fn the_latest_day_has_the_current_bid_and_status_in_any_order() {
+    let mut rows = [
+        "03/13/2026,tent,Paused,2.00,100,2",
+        "03/09/2026,tent,Enabled,1.00,70,2",
+        "03/11/2026,tent,Enabled,1.00,90,1",
+    ];
+    for _ in 0..3 {
+        rows.rotate_left(1);
+        let report =
+            format!("Day,Keyword,Status,Max. CPC,Clicks,Conversions\n{}\n", rows.join("\n"));
+        let tent = &Folder::new().bids(&report, "--target-cpa 10 --json").json()["keywords"][0];
+        assert_eq!((number(&tent["currentBid"]), text(&tent["status"])), (2.0, "paused".into()));
+    }
+}

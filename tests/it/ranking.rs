@@ -106,3 +106,16 @@ fn a_story_is_judged_alike_in_any_slot() {
     assert_near(&site.report()["variants"][1]["lift"], 0.2, 0.04);
     assert!(site.cli("report e").ok().contains("Position bias"));
 }
+
+#[test]
+fn a_reload_with_fewer_candidates_counts_no_story_again() {
+    let site = Site::new();
+    site.create("e", &["a", "b", "c"], json!({}));
+    let rank = |candidates: Value| {
+        site.on_e("Rank", json!({ "unitId": "u", "count": 3, "candidates": candidates }))["items"]
+            .clone()
+    };
+    let first = rank(json!([]));
+    let again = rank(json!([first[1]["variantId"], first[2]["variantId"]]));
+    assert_eq!((&again[0]["decisionId"], site.totals()), (&first[2]["decisionId"], (0, 3)));
+}

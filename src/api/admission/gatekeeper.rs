@@ -159,7 +159,11 @@ impl Admission {
         turns.ok().and_then(Result::ok).ok_or(Error::Busy)
     }
 
-    /// For a request that takes no turn.
+    pub fn reserve_stream(&self) -> Result<Reservation> {
+        Reservation::new(&self.pools[Purpose::Stream as usize], None)
+    }
+
+    /// For a request that needs no key.
     pub fn reserve(
         &self,
         purpose: Purpose,

@@ -1,6 +1,8 @@
 //! `compare`.
 
+use crate::base::Id;
 use anyhow::{Context, Result, ensure};
+use indexmap::IndexMap;
 use serde_json::json;
 
 use super::columns::ColumnNames;
@@ -78,15 +80,20 @@ impl Compare {
             .format
             .read(path.as_ref(), |text| file::read(text, &self.columns, None))?;
         out.note(summary)?;
-        let as_id = |name: &String| {
-            name.replace(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c), "_")
-        };
-        let mut ids: Vec<String> =
-            indexmap::IndexSet::<&String>::from_iter(rows.iter().map(|row| &row.variant_id))
-                .into_iter()
-                .map(as_id)
-                .collect();
-        rows.iter_mut().for_each(|row| row.variant_id = as_id(&row.variant_id));
+        let mut ids = IndexMap::<String, String>::new();
+        for row in &mut rows {
+            if !ids.contains_key(&row.variant_id) {
+                let own = row.variant_id.replace(' ', "_");
+                let is_usable = Id::check("", &own).is_ok() && ids.values().all(|id| *id != own);
+                let id = if is_usable { own } else { format!("variant.{}", ids.len() + 1) };
+                if !is_usable {
+                    out.note(format!("{:?} is called {id} below.", row.variant_id))?;
+                }
+                ids.insert(row.variant_id.clone(), id);
+            }
+            row.variant_id = ids[&row.variant_id].clone();
+        }
+        let mut ids: Vec<String> = ids.into_values().collect();
         ids.sort_by_key(|id| {
             !["control", "original", "baseline"].iter().any(|name| id.eq_ignore_ascii_case(name))
         });

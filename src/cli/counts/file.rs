@@ -49,6 +49,9 @@ pub fn read(
         pick_one(&mut table, layout.metric.take(), None)?;
         layout.segment.clear();
     }
+    if experiment.is_none() && layout.exposures.is_some() && layout.values[0].is_some() {
+        table.require(VALUES[1])?;
+    }
     let dates = layout.time.map(|column| Dates::learn(&table, column)).transpose()?;
     let known = experiment.iter().flat_map(|experiment| experiment.variants.iter());
     let mut reader = Reader {
@@ -83,7 +86,7 @@ fn pick_one(table: &mut Table<'_>, column: Option<usize>, wanted: Option<&str>) 
             return Err(Error::invalid(
                 format!("column {name:?}"),
                 format!(
-                    "has several values, such as {some:.40?}; pick one with --where \"{name}=VALUE\""
+                    "has several values, such as {some:.40?}; pick one with --where \"{name}=VALUE\", where VALUE may be empty"
                 ),
             ));
         }
@@ -137,7 +140,7 @@ impl Reader<'_> {
             CandidateSet(number(layout.candidate_set, u32::MAX)?),
             number(layout.slot, u8::MAX.into())? as u8,
         );
-        if row.text(layout.variant).is_empty() {
+        if matches!(row.text(layout.variant), "" | "NULL") {
             return Err(row.refuse(layout.variant, "is empty"));
         }
         Ok(ImportRow {
@@ -200,7 +203,7 @@ impl Reader<'_> {
             };
             let value = |column: Option<usize>| {
                 column
-                    .filter(|_| self.experiment.is_some())
+                    .filter(|_| self.experiment.is_some() || layout.values[0].is_some())
                     .map_or(Ok(0.0), |column| self.numbers.read(row, column))
             };
             let tally = Tally {
@@ -225,7 +228,16 @@ impl Reader<'_> {
             rows.push(counts);
             Ok(())
         })?;
-        Ok(CountsFile { rows, max_value: None, summary: reading.to_string() })
+        // The largest value is not known, but is at least this.
+        let least_largest = rows
+            .iter()
+            .filter(|row| row.tally.value > 0.0)
+            .map(|row| row.tally.value_square / row.tally.value * (1.0 + 1e-9));
+        Ok(CountsFile {
+            max_value: least_largest.reduce(f64::max),
+            rows,
+            summary: reading.to_string(),
+        })
     }
 
     fn read_users(&mut self, is_value_named: bool) -> Result<CountsFile> {
@@ -251,12 +263,28 @@ impl Reader<'_> {
             let max_value =
                 self.check(row, &counts, value.is_some())?.or(judges_value.then_some(f64::MAX));
             let order = (converted.or(value) > Some(0.0)).then(|| value.unwrap_or(0.0));
-            users.add(layout.unit.map_or("", |column| row.text(column)), counts, order, max_value);
+            users.add(
+                layout.unit.map_or(Ok(""), |column| user_id(row, column))?,
+                counts,
+                order,
+                max_value,
+            );
             Ok(())
         })?;
         let (summary, max_value) =
             (format!("{reading} {}", users.summary()), judges_value.then(|| users.largest_value()));
         Ok(CountsFile { rows: users.into_rows(), max_value, summary })
+    }
+}
+
+fn user_id<'a>(row: &'a Row<'_>, column: usize) -> Result<&'a str> {
+    match row.text(column) {
+        "NULL" | "null" | "NaN" | "N/A" | "NA" => Ok(""),
+        id if id.contains("E+") && id.replace(',', ".").parse::<f64>().is_ok() => Err(row.refuse(
+            column,
+            format!("{id:?} has lost digits in a spreadsheet; export the ids as text"),
+        )),
+        id => Ok(id),
     }
 }
 

@@ -68,10 +68,13 @@ impl Import {
             .columns
             .format
             .read(&self.file, |text| file::read(text, &self.columns, Some(&experiment)))?;
-        let (size, total) = (
-            rows.len(),
-            rows.iter().filter(|row| row.metric_id.is_empty()).map(|row| row.tally).sum::<Tally>(),
-        );
+        let (size, total) = (rows.len(), {
+            let has_goal = rows.iter().any(|row| row.metric_id.is_empty());
+            rows.iter()
+                .filter(|row| row.metric_id.is_empty() == has_goal)
+                .map(|row| row.tally)
+                .sum::<Tally>()
+        });
         let mut digest = blake3::Hasher::new();
         rows.iter().for_each(|row| {
             _ = digest.update(&proto::CountRow::from(row.clone()).encode_length_delimited_to_vec())

@@ -52,6 +52,12 @@ impl Events {
             .filter(|path| path.exists())
             .map(std::fs::read_to_string)
             .transpose();
+        let is_resumed = saved.as_ref().is_ok_and(Option::is_some);
+        anyhow::ensure!(
+            !(is_resumed && self.out.exists()),
+            "{} may hold events that this run would not write again; move it, or choose another --out",
+            self.out.display()
+        );
         let mut token = saved
             .context("cannot read --resume")?
             .or(self.page_token)

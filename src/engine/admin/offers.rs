@@ -1,6 +1,7 @@
 //! Letting open variants join and leave. That is no revision, and no webhook tells of it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::definitions::{commit, current};
 use crate::base::{Caller, Result, Shard};
@@ -9,23 +10,34 @@ use crate::experiment::OfferNeed;
 use crate::store::Event;
 use crate::store::schema::keys;
 
-/// Returns once the `candidates` that may join have, or could not. A choice then goes on without those.
+/// A choice waits no longer than this for its candidates to be written down.
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
+
+/// Lets the `candidates` join that may, and returns whether the store has kept up. A choice goes on without those that could not.
 pub async fn offer(
     engine: &Engine,
     caller: &Caller,
     state: &Arc<ExperimentState>,
     candidates: &[String],
-) {
+) -> bool {
     let need = || state.experiment().offer_need(candidates, !caller.is_browser(), engine.now());
-    let turn = match need() {
-        OfferNeed::Nothing => None,
-        OfferNeed::Noting => state.offering.try_lock().ok(),
-        OfferNeed::Joining => Some(state.offering.lock().await),
+    let may_skip = match need() {
+        OfferNeed::Nothing => return true,
+        own => own == OfferNeed::Noting,
     };
-    // The call that had the turn before may have offered the same.
-    if turn.is_some() && need() != OfferNeed::Nothing && !engine.store_health().failing {
-        let _ = revise(engine, state, candidates.into(), !caller.is_browser()).await;
-    }
+    let write = async {
+        let turn = if may_skip {
+            state.offering.try_lock().ok()
+        } else {
+            Some(state.offering.lock().await)
+        };
+        // The call that had the turn before may have offered the same.
+        turn.is_none()
+            || need() == OfferNeed::Nothing
+            || revise(engine, state, candidates.into(), !caller.is_browser()).await.is_ok()
+    };
+    !engine.store_health().failing
+        && Box::pin(tokio::time::timeout(LONGEST_WAIT, write)).await == Ok(true)
 }
 
 pub(super) async fn retire_idle(engine: &Engine, state: &Arc<ExperimentState>) -> Result<()> {

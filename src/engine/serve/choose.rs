@@ -126,17 +126,29 @@ enum ChoiceProgress<F> {
     Failed(Error),
 }
 
-/// Lets the candidates of experiments with open variants join.
-pub(super) async fn admit(engine: &Engine, caller: &Caller, requests: &[ChoiceRequest]) {
+/// Lets the candidates of experiments with open variants join, and returns whether the store has kept up.
+pub(super) async fn admit(engine: &Engine, caller: &Caller, requests: &[ChoiceRequest]) -> bool {
     for request in requests.iter().filter(|request| !request.visit.candidates.is_empty()) {
         let Ok(state) = engine.find(&request.experiment_id) else { continue };
         let experiment = state.experiment();
         if experiment.settings.open_variants.is_some()
             && require_access(caller, &experiment, BrowserAccess::Choose).is_ok()
+            && !admin::offer(engine, caller, &state, &request.visit.candidates).await
         {
-            Box::pin(admin::offer(engine, caller, &state, &request.visit.candidates)).await;
+            return false;
         }
     }
+    true
+}
+
+/// Candidates that could not join are not the caller's fault.
+pub(super) fn blame_store<T>(result: Result<T>) -> Result<T> {
+    result.map_err(|error| match error {
+        Error::Invalid { field, .. } if field == "candidates" => {
+            Error::Unavailable("new candidates cannot join while the store is failing".into())
+        }
+        other => other,
+    })
 }
 
 /// A request's experiment with its beliefs, its visit, and its unit's id and hash.
@@ -160,13 +172,14 @@ pub async fn choose(
     caller: &Caller,
     requests: Vec<ChoiceRequest>,
 ) -> Vec<Result<Choice>> {
-    admit(engine, caller, &requests).await;
+    let has_admitted = admit(engine, caller, &requests).await;
     // Shared with the second try of the requests that are refused.
     let payload_bytes = &AtomicUsize::new(0);
-    with_catching_up(engine, requests, |requests| {
+    let choices = with_catching_up(engine, requests, |requests| {
         choose_once(engine, caller, requests, payload_bytes)
     })
-    .await
+    .await;
+    if has_admitted { choices } else { choices.into_iter().map(blame_store).collect() }
 }
 
 async fn choose_once(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rand::RngExt;
 
 use super::catch_up::with_catching_up;
-use super::choose::{Choice, ChoiceRequest, Nameless, admit, open};
+use super::choose::{Choice, ChoiceRequest, Nameless, admit, blame_store, open};
 use crate::attribution::{Page, Slots, Unit, Visitor};
 use crate::base::{Caller, Error, Result, Shard};
 use crate::engine::Engine;
@@ -22,11 +22,12 @@ pub async fn rank(
     visible: usize,
 ) -> Result<Vec<Choice>> {
     let slots = Slots { count, visible };
-    admit(engine, caller, std::slice::from_ref(&request)).await;
+    let has_admitted = admit(engine, caller, std::slice::from_ref(&request)).await;
     let attempt = async |mut requests: Vec<ChoiceRequest>| {
         vec![rank_once(engine, caller, requests.swap_remove(0), slots).await]
     };
-    with_catching_up(engine, vec![request], attempt).await.swap_remove(0)
+    let page = with_catching_up(engine, vec![request], attempt).await.swap_remove(0);
+    if has_admitted { page } else { blame_store(page) }
 }
 
 async fn rank_once(

@@ -55,14 +55,15 @@ impl Intake {
     /// Sends the jobs that have gathered to the writer, and finishes each once it is as safe as it must be.
     async fn commit_group(self: Arc<Self>) {
         let (group, began) = (self.queue.take_group().await, Instant::now());
-        let ((written, returned), (synced, sync_outcome), size) =
-            (oneshot::channel(), oneshot::channel(), group.len());
+        let ((written, returned), (synced, sync_outcome)) =
+            (oneshot::channel(), oneshot::channel());
         let synced = group.iter().any(|job| job.1 == Durability::Synced).then_some(synced);
         let delivery = Delivery { group, written, synced };
         let _ = self.writer.lock().as_ref().map(|writer| writer.send(delivery));
         let (mut group, mut outcome) =
             returned.await.unwrap_or_else(|_| (Vec::new(), Outcome::Committed));
         let finish = |jobs: JobGroup, outcome: &Outcome| {
+            self.queue.release(jobs.len());
             jobs.into_iter().for_each(|(job, _)| job.finish(outcome.clone()))
         };
         if matches!(outcome, Outcome::Committed)
@@ -71,7 +72,7 @@ impl Intake {
             finish(group.extract_if(.., |job| job.1 != Durability::Synced).collect(), &outcome);
             outcome = sync_outcome.await.unwrap_or_else(|_| Outcome::InDoubt(stopped()));
         }
-        self.queue.release(size);
+
         self.latency.record(began.elapsed());
         finish(group, &outcome);
     }

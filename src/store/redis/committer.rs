@@ -16,7 +16,7 @@ use crate::base::Error;
 use crate::store::Durability;
 use crate::store::job::{Outcome, stopped};
 
-const BATCH: usize = 1_024;
+const BATCH: usize = 4_096;
 const PROBE_EVERY: Duration = Duration::from_millis(100);
 
 /// How long a job may wait for its turn, and a batch for its answer.

@@ -2,7 +2,7 @@
 //!
 //! It first runs as if the store were empty, which shows the keys that it needs. Those are fetched
 //! and it runs again, until it asks for nothing new. It commits only if nothing that it read has changed.
-//! A first reward or exposure finds nothing, so those try to commit without fetching.
+//! A first reward finds nothing, so it tries to commit without fetching.
 
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
@@ -103,8 +103,13 @@ pub async fn run(pool: &ConnectionPool, job: &mut Box<dyn Job>, durability: Dura
     'attempts: for conflicts in 0..MOST_CONFLICTS {
         let mut reads = Reads::default();
         let mut effects = job.attempt(&mut reads);
-        // A choice in doubt counts as made, so it must rest on what was really read.
-        if conflicts == 0 && durability != Durability::Sent {
+        // What seems to count an exposure has often been exposed before. And a choice in doubt counts as
+        // made, so it must rest on what was really read.
+        let is_exposure = |(_, event): &(Shard, Event)| matches!(event, Event::Counted(_, count) if count.tally.exposures > 0);
+        if conflicts == 0
+            && durability == Durability::Synced
+            && !effects.events.iter().any(is_exposure)
+        {
             reads.presume_absent(&effects);
         }
         while !reads.is_complete() {

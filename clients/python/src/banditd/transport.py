@@ -10,7 +10,8 @@ from .messages import BanditdError, Json
 
 #: The methods that have a batch form, each with the name of its answer there.
 BATCHED = {"Choose": "choice", "Expose": "exposure", "Reward": "reward"}
-BATCH = 500
+#: So many stay within the server's limits on a batch's payloads and candidates.
+BATCH = 100
 #: Further calls gather until one of these requests is answered.
 REQUESTS_AT_ONCE = 2
 REQUEST_SECONDS = 15.0
