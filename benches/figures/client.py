@@ -15,7 +15,9 @@ async def rate(client: AsyncClient, callers: int) -> float:
     async def call() -> int:
         count = 0
         while time.monotonic() - began < 3:
-            count += (await client.choose("e", "a", unit_id=uuid.uuid4())).reason == "REASON_SAMPLED"
+            count += (
+                await client.choose("e", "a", unit_id=uuid.uuid4())
+            ).reason == "REASON_SAMPLED"
         return count
 
     return sum(await asyncio.gather(*(call() for _ in range(callers)))) / (time.monotonic() - began)

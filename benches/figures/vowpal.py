@@ -52,7 +52,9 @@ def play(world: dict[str, Any], setting: str, seed: int) -> float:
             shares = learner.predict(lines)
             shown = draws.choices(range(len(rates)), shares)[0]
             regret += max(rates) - rates[shown]
-            lines[shown + 1] = f"0:{-int(arrivals.random() < rates[shown])}:{shares[shown]} {actions[shown]}"
+            lines[shown + 1] = (
+                f"0:{-int(arrivals.random() < rates[shown])}:{shares[shown]} {actions[shown]}"
+            )
             lessons.append(lines)
         for lines in lessons:
             learner.learn(lines)

@@ -27,7 +27,7 @@ const within = (ms, promise) =>
   });
 
 /** @type {(options: Options, wrap?: (call: Call) => Call) => Client} */
-export function createClient(options, wrap = (call) => call) {
+export function createClient(options, wrap = (/** @type {Call} */ call) => call) {
   const { url = "", key = "", unitId, timeout = 500, onError = console.warn } = clean(options);
   let consent = options?.consent ?? true;
   const inPage = typeof document !== "undefined";

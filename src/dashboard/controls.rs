@@ -56,8 +56,8 @@ impl Controls<'_> {
     pub fn go_back(self, revision: u64) -> Markup {
         self.form(&html! {
             input type="hidden" name="revision" value=(revision);
-            button name="verb" value="revert" aria-label={ "Go back to revision " (revision) }
-                data-confirm={ "Put back the settings and variants of revision " (revision) "?" } { "Go back to this" }
+            button name="verb" value="revert" 
+                data-confirm={ "Put back the settings and variants of revision " (revision) "?" } { "Go back to revision " (revision) }
         })
     }
 

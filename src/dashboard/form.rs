@@ -14,6 +14,7 @@ type List = (&'static str, &'static str, &'static [Field]);
 
 /// The text of each input, by its path.
 #[derive(Default, serde::Deserialize)]
+#[serde(transparent)]
 pub struct Typed(BTreeMap<String, String>);
 
 fn show(value: Option<&Value>) -> String {
@@ -129,10 +130,10 @@ impl Typed {
                     )
                 })
             };
-            *match text.is_empty() {
-                true => continue,
-                false => path.split('.').fold(&mut table, |table, name| &mut table[name]),
-            } = match kind {
+            if text.is_empty() {
+                continue;
+            }
+            *path.split('.').fold(&mut table, |table, name| &mut table[name]) = match kind {
                 Kind::Number => json!(number()? / scale),
                 Kind::Flag => json!(true),
                 Kind::List => text.split([',', ' ']).filter(|word| !word.is_empty()).collect(),

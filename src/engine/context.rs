@@ -181,10 +181,15 @@ impl Engine {
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (reply, result) = oneshot::channel();
+        // Closing waits for it, since it may hold the store open.
+        let running = self.tasks.token();
         self.background.spawn(move || {
-            if !reply.is_closed() {
-                let _ = reply.send(work());
+            if reply.is_closed() {
+                drop(work)
+            } else {
+                drop(reply.send(work()))
             }
+            drop(running);
         });
         result.await.unwrap_or_else(|_| Err(Error::Unavailable("a computation failed".into())))
     }

@@ -38,18 +38,19 @@ pub fn list_segments(
     order: SegmentOrder,
     ranks: Range<usize>,
 ) -> Vec<SegmentSummary> {
-    let model = models.of(top);
-    let overall = leader(experiment, model, model.above(&model.scores.tree, top));
     let Some(top) = segments.find(top) else { return Vec::new() };
+    let below = &segments.subtree(top)[1..];
+    let overall =
+        (&segments.nodes[top].path, overall_leader(experiment, models, segments, top, below));
     let key = |node: &SegmentNode| match order {
         SegmentOrder::Traffic => node.exposures as f64,
         SegmentOrder::Difference => {
             summarise(experiment, models, node, overall).differs_probability
         }
     };
-    let below = segments.subtree(top).into_iter().skip(1);
+
     let mut ranked: Vec<(f64, usize)> =
-        below.map(|node| (key(&segments.nodes[node]), node)).collect();
+        below.iter().map(|&node| (key(&segments.nodes[node]), node)).collect();
     let ahead = |a: &(f64, usize), b: &(f64, usize)| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1));
     if ranks.end < ranked.len() {
         ranked.select_nth_unstable_by(ranks.end, ahead);
@@ -60,14 +61,46 @@ pub fn list_segments(
     page.map(|(_, node)| summarise(experiment, models, &segments.nodes[node], overall)).collect()
 }
 
-/// `overall` is the index of the live variant that leads above all that are listed.
+/// The index of the live variant that does best for the visitors of the busiest segments just below `top`.
+fn overall_leader(
+    experiment: &Experiment,
+    models: &CurrentModels,
+    segments: &SegmentTree,
+    top: usize,
+    below: &[usize],
+) -> usize {
+    const BUSIEST: usize = 1_000;
+    let depth = segments.nodes[top].path.depth() + 1;
+    let mut children: Vec<&SegmentNode> = below
+        .iter()
+        .map(|&node| &segments.nodes[node])
+        .filter(|node| node.path.depth() == depth)
+        .collect();
+    if children.len() > BUSIEST {
+        children.select_nth_unstable_by_key(BUSIEST, |node| std::cmp::Reverse(node.exposures));
+        children.truncate(BUSIEST);
+    }
+    let mut sums = vec![0.0; experiment.variants.live().len()];
+    for node in children {
+        let (own, _) = beliefs_in(experiment, models, &node.path);
+        sums.iter_mut()
+            .zip(own)
+            .for_each(|(sum, belief)| *sum += belief.mean() * node.exposures as f64);
+    }
+    experiment.settings.goal.direction().best(sums)
+}
+
+/// `overall` is the index of the live variant that leads in `top`, which is above all that are listed.
 fn summarise(
     experiment: &Experiment,
     models: &CurrentModels,
     node: &SegmentNode,
-    overall: usize,
+    (top, overall): (&Segment, usize),
 ) -> SegmentSummary {
-    let (wins, parents_leader) = win_probabilities(experiment, models, &node.path);
+    let (own, parents_leader) = beliefs_in(experiment, models, &node.path);
+    let parents_leader =
+        if node.path.parent().as_ref() == Some(top) { overall } else { parents_leader };
+    let wins = Contest::of(&own, experiment.settings.goal.direction()).win_probability;
     let leader = Direction::Maximize.best(wins.iter().copied());
     SegmentSummary {
         segment: node.path.clone(),
@@ -80,14 +113,14 @@ fn summarise(
     }
 }
 
-/// Each live variant's win probability in a segment, and which of them leads in its parent.
-fn win_probabilities(
+/// The belief in each live variant in a segment, and which of them leads in its parent.
+fn beliefs_in(
     experiment: &Experiment,
     models: &CurrentModels,
     path: &Segment,
-) -> (Vec<f64>, usize) {
+) -> (Vec<Beta>, usize) {
     let variants = || experiment.variants.live().iter().map(|&k| &experiment.variants[k]);
-    let (model, direction) = (models.of(path), experiment.settings.goal.direction());
+    let model = models.of(path);
     let tree = &model.scores.tree;
     let (own, above) = match model.group(path.as_bytes()).zip(path.parent()) {
         Some((group, parent)) => {
@@ -95,7 +128,7 @@ fn win_probabilities(
         }
         None => (model.scores(path, variants()).collect(), model.above(tree, path)),
     };
-    (Contest::of(&own, direction).win_probability, leader(experiment, model, above))
+    (own, leader(experiment, model, above))
 }
 
 fn beliefs(experiment: &Experiment, model: &SegmentModel, posterior: NodePosterior) -> Vec<Beta> {

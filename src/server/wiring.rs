@@ -69,7 +69,7 @@ async fn try_open(gate: &Gate, config: &Config, pages: &axum::Router) -> anyhow:
         api,
     });
     report_health(&routes, &health).await;
-    tokio::spawn(run_upkeep(routes.clone(), health));
+    routes.api.engine.spawn(run_upkeep(routes.clone(), health));
     gate.routes.get_or_init(|| routes);
     Ok(())
 }

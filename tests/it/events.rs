@@ -119,6 +119,8 @@ fn nightly_exports_have_no_gap_or_repeat_and_survive_a_backup(site: Site) {
     let mut export = || {
         site.cli(&format!("events e --out {out} --resume {token}")).ok();
         lines.extend(std::fs::read_to_string(&out).unwrap().lines().map(String::from));
+        site.cli(&format!("events e --out {out} --resume {token}")).fails(&["move it"]);
+        std::fs::remove_file(&out).unwrap();
     };
     let rewards = under_traffic(&[Client::clone(&site)], |served| {
         (0..4).for_each(|_| {

@@ -64,7 +64,7 @@ fn segments_are_listed_in_pages_by_traffic_or_by_difference() {
         odd["segment"] == json!(["dresses"]) && number(&odd["differsProbability"]) > 0.95,
         "{odd}"
     );
-    assert!(site.cli("report e --segment shoes").ok().contains("Stop and choose \"a\""));
+    assert!(site.cli("report e --segment shoes").ok().contains("The choice here is \"a\""));
     assert!(site.cli("segments e --different --limit 1").ok().contains("dresses"));
 }
 

@@ -119,7 +119,7 @@ test("the form sets all that a file can, and the history shows it and goes back"
     eventRetention: "86400s", attributes: ["device", "plan"], metrics: [{ id: "errors", event: "error", minimize: true, guardrail: { maxHarm: 0.2 } }],
     variants: [{ id: "b", payload: "12", weight: 3, prior: { alpha: 2, beta: 98 } }, { id: "a", payload: { size: null } }],
   };
-  const stored = async (experimentId) => ({ ...(await server.call("GetExperiment", { experimentId })), id: "", etag: "", createTime: "" });
+  const stored = async (experimentId) => ({ ...(await server.call("GetExperiment", { experimentId })), id: "", uid: "", etag: "", createTime: "" });
   for (const [id, own] of [["test", settings], ["open", { openVariants: { idleTtl: "3600s" } }]]) {
     await server.create(id, own);
     await open(page, server, `/edit?id=${id}`);

@@ -90,7 +90,7 @@ export async function openBrowser(t, options = {}) {
 export async function signIn(page, url, key) {
   page.on("dialog", (dialog) => dialog.accept());
   await page.goto(url);
-  await page.keyboard.type(key);
+  await page.getByLabel("key").fill(key);
   await Promise.all([page.waitForEvent("load"), page.keyboard.press("Enter")]);
 }
 

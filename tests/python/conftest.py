@@ -22,7 +22,13 @@ class Server:
 
     def start(self):
         binary = os.environ.get("BANDITD", "target/debug/banditd")
-        flags = ["--json", "--listen", self.url.removeprefix("http://"), "--data-dir", self.directory]
+        flags = [
+            "--json",
+            "--listen",
+            self.url.removeprefix("http://"),
+            "--data-dir",
+            self.directory,
+        ]
         keys = {"BANDITD_ADMIN_KEY": "admin", "BANDITD_SERVER_KEY": "server"}
         self.process = subprocess.Popen([binary, "serve", *flags], env=keys, stdout=subprocess.PIPE)
         assert json.loads(self.process.stdout.readline())["url"] == self.url
@@ -33,15 +39,26 @@ class Server:
 
     def call(self, method, **request):
         url = f"{self.url}/banditd.v1.ExperimentService/{method}"
-        return httpx.post(url, json=request, headers={"authorization": "Bearer admin"}).raise_for_status().json()
+        return (
+            httpx.post(url, json=request, headers={"authorization": "Bearer admin"})
+            .raise_for_status()
+            .json()
+        )
 
     def create(self, name="e", event="buy", payloads=("A", "B"), **settings):
-        variants = [{"id": own, "payload": payload} for own, payload in zip("ab", payloads, strict=False)]
-        self.call("CreateExperiment", experiment={"id": name, "variants": variants, "goal": {"event": event}, **settings})
+        variants = [
+            {"id": own, "payload": payload} for own, payload in zip("ab", payloads, strict=False)
+        ]
+        self.call(
+            "CreateExperiment",
+            experiment={"id": name, "variants": variants, "goal": {"event": event}, **settings},
+        )
 
     def totals(self, name="e"):
         rows = self.call("GetReport", experimentId=name)["variants"]
-        return tuple(sum(int(row[field]) for row in rows) for field in ("conversionCount", "exposureCount"))
+        return tuple(
+            sum(int(row[field]) for row in rows) for field in ("conversionCount", "exposureCount")
+        )
 
 
 @pytest.fixture

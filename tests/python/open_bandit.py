@@ -16,8 +16,8 @@ import pandas as pd
 for unused in ["torch", "matplotlib", "matplotlib.pyplot", "seaborn", "obp.policy"]:
     sys.modules[unused] = MagicMock(Tensor=type("Tensor", (), {}))
 
-import obp  # noqa: E402
-from obp.ope import DoublyRobust, SelfNormalizedInverseProbabilityWeighting  # noqa: E402
+import obp
+from obp.ope import DoublyRobust, SelfNormalizedInverseProbabilityWeighting
 
 file = sys.argv[1] if sys.argv[1:] else Path(obp.__file__).parent / "dataset/obd/bts/all/all.csv"
 log = pd.read_csv(file)

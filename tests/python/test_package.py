@@ -11,12 +11,11 @@ from contextlib import contextmanager
 from decimal import Decimal
 
 import httpx
+from banditd import AsyncClient, Choice, Client
+from banditd.openfeature import BanditdProvider
 from openfeature import api
 from openfeature.evaluation_context import EvaluationContext
 from openfeature.track import TrackingEventDetails
-
-from banditd import AsyncClient, Choice, Client
-from banditd.openfeature import BanditdProvider
 
 
 def client_of(server, errors, timeout=10):
@@ -29,7 +28,9 @@ def test_threads_choose_rank_track_and_refund(server):
     errors = []
     with client_of(server, errors) as banditd, ThreadPoolExecutor(16) as threads:
         visit = {"attributes": {"member": True, "other": None}, "segment": ["de", 1]}
-        choices = list(threads.map(lambda n: banditd.choose("e", "x", unit_id=n, **visit), range(200)))
+        choices = list(
+            threads.map(lambda n: banditd.choose("e", "x", unit_id=n, **visit), range(200))
+        )
         assert {choice.payload for choice in choices} == {"A", "B"}
         for outcome in ("OUTCOME_RECORDED", "OUTCOME_DUPLICATE"):
             credits = banditd.track("buy", unit_id=0, value=Decimal("40.5"), reward_id=7)
@@ -65,7 +66,10 @@ def test_a_late_choice_is_the_fallback_and_is_never_counted(server):
         assert banditd.choose("e", "x", unit_id="ada") == Choice("x")
         assert banditd.rank("e", ["b", "a"], 1) == [Choice("b")]
         server.process.send_signal(signal.SIGCONT)
-        assert banditd.track("buy", unit_id="ada", experiment_id="e")[0].outcome == "OUTCOME_NOT_EXPOSED"
+        assert (
+            banditd.track("buy", unit_id="ada", experiment_id="e")[0].outcome
+            == "OUTCOME_NOT_EXPOSED"
+        )
     assert server.totals() == (0, 0) and "within 0.1 s" in str(errors[0])
 
 
@@ -76,7 +80,10 @@ def test_a_reward_outlasts_an_outage_and_does_not_overtake_its_exposure(server):
         async with AsyncClient(server.url, "server", timeout=10) as banditd:
             choice = await banditd.choose("e", "x", unit_id="ada", defer=True)
             server.stop()
-            calls = asyncio.gather(banditd.expose(choice.decision_id, unit_id="ada"), banditd.track("buy", unit_id="ada"))
+            calls = asyncio.gather(
+                banditd.expose(choice.decision_id, unit_id="ada"),
+                banditd.track("buy", unit_id="ada"),
+            )
             while await banditd.flush(timeout=0.05):
                 await asyncio.sleep(0)
             await asyncio.to_thread(server.start)
@@ -103,11 +110,22 @@ def test_openfeature_evaluates_by_type_and_tracks(server):
 def gunicorn(server, folder, *flags):
     """Serves on a socket that listens already, so that requests wait until it has started."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        command = [sys.executable, "-m", "gunicorn", "--bind", f"fd://{listener.fileno()}", "--chdir", folder, *flags]
+        command = [
+            sys.executable,
+            "-m",
+            "gunicorn",
+            "--bind",
+            f"fd://{listener.fileno()}",
+            "--chdir",
+            folder,
+            *flags,
+        ]
         settings = os.environ | {"BANDITD_SERVER": server.url, "BANDITD_SERVER_KEY": "server"}
         process = subprocess.Popen(command, env=settings, pass_fds=[listener.fileno()])
         try:
-            with httpx.Client(base_url=f"http://127.0.0.1:{listener.getsockname()[1]}", timeout=60) as browser:
+            with httpx.Client(
+                base_url=f"http://127.0.0.1:{listener.getsockname()[1]}", timeout=60
+            ) as browser:
                 yield browser
         finally:
             process.terminate()
@@ -132,14 +150,25 @@ def app(request, respond):
 def test_a_client_that_was_used_before_a_fork_works_in_every_worker(server, tmp_path):
     server.create()
     (tmp_path / "forked.py").write_text(APP)
-    with gunicorn(server, tmp_path, "--preload", "--workers", "3", "forked:app") as browser, ThreadPoolExecutor(6) as threads:
-        assert set(threads.map(lambda n: browser.get(f"/{n}").text, range(60))) == {"REASON_SAMPLED"}
+    with (
+        gunicorn(server, tmp_path, "--preload", "--workers", "3", "forked:app") as browser,
+        ThreadPoolExecutor(6) as threads,
+    ):
+        assert set(threads.map(lambda n: browser.get(f"/{n}").text, range(60))) == {
+            "REASON_SAMPLED"
+        }
     assert server.totals() == (60, 61)
 
 
 def test_the_fastapi_example_counts_a_visitor_and_her_signup(server):
     server.create("headline", "signup")
-    with gunicorn(server, "clients/python/examples", "--worker-class", "uvicorn_worker.UvicornWorker", "shop:app") as browser:
+    with gunicorn(
+        server,
+        "clients/python/examples",
+        "--worker-class",
+        "uvicorn_worker.UvicornWorker",
+        "shop:app",
+    ) as browser:
         # On a busy machine, a first visit may get the fallback.
         assert any(browser.get("/").json()["headline"] in "AB" for _ in range(20))
         assert browser.post("/signup").status_code == 204

@@ -6,11 +6,12 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Annotated
 
+from banditd import AsyncClient
 from fastapi import Cookie, FastAPI, Header, Response
 
-from banditd import AsyncClient
-
-banditd = AsyncClient(os.environ.get("BANDITD_SERVER", "http://127.0.0.1:7400"), os.environ["BANDITD_SERVER_KEY"])
+banditd = AsyncClient(
+    os.environ.get("BANDITD_SERVER", "http://127.0.0.1:7400"), os.environ["BANDITD_SERVER_KEY"]
+)
 
 
 @asynccontextmanager

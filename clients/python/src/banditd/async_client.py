@@ -71,7 +71,9 @@ class AsyncClient:
 
         The items after `visible_count` count only once they are passed to `expose`.
         """
-        request = messages.request(experiment_id=experiment_id, candidates=candidates, count=count, **visit)
+        request = messages.request(
+            experiment_id=experiment_id, candidates=candidates, count=count, **visit
+        )
         choices = await self._decide("Rank", request, visible_count)
         return choices or [Choice(str(variant)) for variant in candidates[:count]]
 
@@ -90,9 +92,13 @@ class AsyncClient:
         **target: Unpack[Target],
     ) -> list[Credit]:
         """Reports a conversion. After about 7 seconds it returns [], and is retried for a day."""
-        unit_id = target.pop("unit_id", None) if target.get("decision_id") else target.get("unit_id")
+        unit_id = (
+            target.pop("unit_id", None) if target.get("decision_id") else target.get("unit_id")
+        )
         order = uuid.uuid4() if reward_id is None else reward_id
-        request = messages.request(event=event, value=value, reward_id=order, event_time=event_time, **target)
+        request = messages.request(
+            event=event, value=value, reward_id=order, event_time=event_time, **target
+        )
         return messages.credits(await self._send("Reward", request, unit_id))
 
     async def refund(
@@ -105,7 +111,9 @@ class AsyncClient:
         **target: Unpack[Target],
     ) -> list[Credit]:
         """Lowers an order by `value`, which needs a `refund_id`, or takes all of it back."""
-        request = messages.request(reward_id=reward_id, event=event, value=value, refund_id=refund_id, **target)
+        request = messages.request(
+            reward_id=reward_id, event=event, value=value, refund_id=refund_id, **target
+        )
         return messages.credits(await self._send("Refund", request))
 
     async def link_units(self, unit_id: Id, alias_id: Id) -> None:
@@ -159,9 +167,14 @@ class AsyncClient:
             async with asyncio.timeout(self._timeout):
                 answer = await transport.call(method, request | {"defer_exposure": True})
                 items = answer.get("items", [answer])
-                choices = [Choice(own["variantId"], own["reason"], own.get("payload"), own["decisionId"]) for own in items]
+                choices = [
+                    Choice(own["variantId"], own["reason"], own.get("payload"), own["decisionId"])
+                    for own in items
+                ]
                 exposures = [
-                    outbox.send("Expose", {"decision_id": own["decisionId"]}, request.get("unit_id", ""))
+                    outbox.send(
+                        "Expose", {"decision_id": own["decisionId"]}, request.get("unit_id", "")
+                    )
                     for own in items[:visible]
                     if own["reason"] in COUNTED or own.get("forHoldout")
                 ]
@@ -170,6 +183,6 @@ class AsyncClient:
         except TimeoutError:
             if not choices:
                 self._report(BanditdError(f"no choice came within {self._timeout} s"))
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001 - no failure may reach the caller
             self._report(error)
         return choices

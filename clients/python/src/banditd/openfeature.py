@@ -11,7 +11,11 @@ from openfeature.track import TrackingEventDetails
 
 from .client import Client
 
-REASONS = {"REASON_SAMPLED": Reason.SPLIT, "REASON_STICKY": Reason.SPLIT, "REASON_CONCLUDED": Reason.STATIC}
+REASONS = {
+    "REASON_SAMPLED": Reason.SPLIT,
+    "REASON_STICKY": Reason.SPLIT,
+    "REASON_CONCLUDED": Reason.STATIC,
+}
 
 
 def _resolver(*kinds: type) -> Any:
@@ -21,7 +25,9 @@ def _resolver(*kinds: type) -> Any:
         default_value: Any,
         evaluation_context: EvaluationContext | None = None,
     ) -> FlagResolutionDetails[Any]:
-        return self._resolve(flag_key, default_value, evaluation_context or EvaluationContext(), kinds)
+        return self._resolve(
+            flag_key, default_value, evaluation_context or EvaluationContext(), kinds
+        )
 
     return resolve
 
@@ -62,7 +68,9 @@ class BanditdProvider(AbstractProvider):
             experiment_id=extra.get("experimentId"),
         )
 
-    def _resolve(self, flag: str, default: Any, context: EvaluationContext, kinds: Sequence[type]) -> FlagResolutionDetails[Any]:
+    def _resolve(
+        self, flag: str, default: Any, context: EvaluationContext, kinds: Sequence[type]
+    ) -> FlagResolutionDetails[Any]:
         fields: dict[str, Any] = dict(context.attributes)
         choice = self._client.choose(
             flag,
@@ -72,7 +80,9 @@ class BanditdProvider(AbstractProvider):
             segment=fields.pop("segment", None),
             candidates=fields.pop("candidates", None),
             user_agent=fields.pop("userAgent", None),
-            attributes={name: own for name, own in fields.items() if isinstance(own, str | int | float)},
+            attributes={
+                name: own for name, own in fields.items() if isinstance(own, str | int | float)
+            },
         )
         value = choice.variant if choice.payload is None else choice.payload
         # JSON has one kind of number.
@@ -84,4 +94,6 @@ class BanditdProvider(AbstractProvider):
         self._client.expose(choice.decision_id, unit_id=context.targeting_key)
         reason = REASONS.get(choice.reason, Reason.DEFAULT)
         metadata = {"decisionId": choice.decision_id}
-        return FlagResolutionDetails(value, reason=reason, variant=choice.variant, flag_metadata=metadata)
+        return FlagResolutionDetails(
+            value, reason=reason, variant=choice.variant, flag_metadata=metadata
+        )

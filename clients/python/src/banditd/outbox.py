@@ -71,7 +71,7 @@ class Outbox:
         for attempt in itertools.count():
             try:
                 return _settle(answer, await self._transport.call(method, request))
-            except Exception as error:
+            except Exception as error:  # noqa: BLE001 - no failure may reach the caller
                 is_refused = isinstance(error, BanditdError) and error.is_final
                 if is_refused or time.monotonic() > deadline:
                     return self._report(error)
@@ -80,7 +80,9 @@ class Outbox:
                     _settle(answer, {})
             is_early = attempt < len(PAUSES_SECONDS)
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(PAUSES_SECONDS[attempt] if is_early else random.uniform(5, 15)):
+                async with asyncio.timeout(
+                    PAUSES_SECONDS[attempt] if is_early else random.uniform(5, 15)
+                ):
                     await self._hurry.wait()
 
 

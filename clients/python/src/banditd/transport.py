@@ -69,7 +69,7 @@ class Transport:
             for (_, answer), result in zip(batch, results, strict=True):
                 if not answer.done():
                     answer.set_result(result)
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001 - each caller is handed it
             for _, answer in batch:
                 if not answer.done():
                     answer.set_exception(error)
