@@ -8,7 +8,7 @@ import { test } from "node:test";
 import { BINARY, openBrowser, scratch } from "./harness.js";
 
 test("the page of 100,000 keywords states its formula, leads with the largest change, and searches and sorts them all", async (t) => {
-  const folder = scratch(t);
+  const folder = scratch();
   const rows = Array.from({ length: 99_999 }, (_, n) => `Group ${n % 50},keyword ${n},0.40,${n % 70},${n % 70 > 60 ? 2 : 0}`);
   const hostile = `Group 1,</script><img src=x onerror=alert(1)> ${"long ".repeat(15)},9.00,3,0`;
   writeFileSync(`${folder}/report.csv`, ["Ad group,Keyword,Max. CPC,Clicks,Conversions", ...rows, hostile].join("\n"));

@@ -184,7 +184,7 @@ test("a page shows all that was measured, and axe finds no serious fault on any 
 });
 
 test("it works by keyboard behind TLS and --admin-listen", async (t) => {
-  const [folder, port] = [scratch(t), await freePort()];
+  const [folder, port] = [scratch(), await freePort()];
   const [cert, key] = [`${folder}/cert.pem`, `${folder}/key.pem`];
   execFileSync("openssl", ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=localhost", "-out", cert, "-keyout", key], { stdio: "ignore" });
   const server = await startServer(t, { BANDITD_TLS_CERT: cert, BANDITD_TLS_KEY: key, BANDITD_ADMIN_LISTEN: `127.0.0.1:${port}` });
@@ -210,7 +210,7 @@ test("it works by keyboard behind TLS and --admin-listen", async (t) => {
 
 test("a session and its forms work on either of two nodes", async (t) => {
   const port = await freePort();
-  start(t, "valkey-server", ["--port", port, "--bind", "127.0.0.1", "--appendonly", "yes", "--appendfsync", "always", "--dir", scratch(t)]);
+  start(t, "valkey-server", ["--port", port, "--bind", "127.0.0.1", "--appendonly", "yes", "--appendfsync", "always", "--dir", scratch()]);
   const store = { BANDITD_STORE: `redis://127.0.0.1:${port}` };
   const [first, second] = [await startServer(t, store), await startServer(t, store)];
   await eventually(async () => (await fetch(`${first.url}/readyz`)).ok && (await fetch(`${second.url}/readyz`)).ok, true);

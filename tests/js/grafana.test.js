@@ -7,7 +7,7 @@ import { test } from "node:test";
 import { eventually, freePort, scratch, start, startDemo } from "./harness.js";
 
 test("every query of the Grafana dashboard gets data", async (t) => {
-  const [{ shopUrl, adminKey }, port, folder] = [await startDemo(t), await freePort(), scratch(t)];
+  const [{ shopUrl, adminKey }, port, folder] = [await startDemo(t), await freePort(), scratch()];
   const job = { job_name: "banditd", authorization: { credentials: adminKey }, static_configs: [{ targets: [new URL(shopUrl).host] }] };
   writeFileSync(`${folder}/prometheus.yml`, JSON.stringify({ global: { scrape_interval: "1s" }, scrape_configs: [job] }));
   start(t, "prometheus", [`--config.file=${folder}/prometheus.yml`, `--storage.tsdb.path=${folder}/data`, `--web.listen-address=127.0.0.1:${port}`, "--log.level=error"]);

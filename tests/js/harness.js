@@ -15,11 +15,11 @@ export const BINARY = process.env.BANDITD ?? "target/debug/banditd";
 const CHROMIUM = process.env.CHROMIUM ?? "/usr/bin/chromium";
 export const OPEN = { browserAccess: "BROWSER_ACCESS_CHOOSE_AND_REWARD", goal: { event: "buy" } };
 
-export function scratch(t) {
-  const folder = mkdtempSync(`${tmpdir()}/banditd-`);
-  t.after(() => rmSync(folder, { recursive: true, force: true, maxRetries: 10 }));
-  return folder;
-}
+// Removed last of all, because a program may not stop once its folder is gone.
+const SCRATCH = mkdtempSync(`${tmpdir()}/banditd-`);
+process.on("exit", () => rmSync(SCRATCH, { recursive: true, force: true, maxRetries: 10 }));
+
+export const scratch = () => mkdtempSync(`${SCRATCH}/`);
 
 export async function freePort() {
   const server = createServer();
@@ -31,9 +31,9 @@ export async function freePort() {
 
 /** Runs a program until the test ends. */
 export function start(t, program, flags, stdout = "ignore") {
-  const child = spawn(program, flags, { stdio: ["ignore", stdout, "inherit"] });
+  const child = spawn(program, flags, { env: { ...process.env, TMPDIR: scratch() }, stdio: ["ignore", stdout, "inherit"] });
   const exited = once(child, "exit");
-  t.after(() => (child.kill(), exited));
+  t.after(() => (child.kill("SIGKILL"), exited));
   return child;
 }
 
@@ -44,14 +44,13 @@ export async function startDemo(t) {
 
 /** Each role's key is the role's name. */
 export async function startServer(t, settings = {}) {
-  const directory = mkdtempSync(`${tmpdir()}/banditd-`);
   const roles = ["admin", "viewer", "server", "browser"];
   const env = Object.fromEntries(roles.map((role) => [`BANDITD_${role.toUpperCase()}_KEY`, role]));
-  const flags = ["serve", "--json", "--listen", "127.0.0.1:0", "--data-dir", directory];
+  const flags = ["serve", "--json", "--listen", "127.0.0.1:0", "--data-dir", scratch()];
   const child = spawn(BINARY, flags, { env: { ...env, ...settings }, stdio: ["ignore", "pipe", "inherit"] });
   const exited = once(child, "exit");
   const stop = () => (child.kill("SIGKILL"), exited);
-  t.after(() => stop().then(() => rmSync(directory, { recursive: true })));
+  t.after(stop);
   const [line] = await Promise.race([once(createInterface(child.stdout), "line"), exited]);
   const { url } = JSON.parse(line);
 
@@ -108,11 +107,10 @@ export const rows = (counts, extra) => counts.map(([variantId, conversionCount, 
 
 /** Opens `url` in a browser that nothing controls. */
 export function browse(t, url) {
-  const profile = mkdtempSync(`${tmpdir()}/banditd-`);
   const flags = ["--headless", "--no-sandbox", "--disable-background-networking", "--remote-debugging-port=0", `--user-agent=${PERSON}`];
-  const child = spawn(CHROMIUM, [...flags, `--user-data-dir=${profile}`, url], { stdio: "ignore", detached: true });
+  const child = spawn(CHROMIUM, [...flags, `--user-data-dir=${scratch()}`, url], { stdio: "ignore", detached: true });
   const exited = once(child, "exit");
-  t.after(() => (process.kill(-child.pid, "SIGKILL"), exited.then(() => rmSync(profile, { recursive: true, maxRetries: 5 }))));
+  t.after(() => (process.kill(-child.pid, "SIGKILL"), exited));
 }
 
 /** Serves `files` by path, and an empty page at any other. */
