@@ -26,9 +26,19 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     std::fs::write(out.join("descriptors.bin"), api.encode_file_descriptor_set())?;
     let builder =
         tonic_prost_build::configure().bytes(".banditd.v1").codec_path("crate::api::codec::Codec");
-    let mut config = config();
+    let (mut config, mut files) = (config(), api.file_descriptor_set());
     derive_json(&mut config);
-    Ok(builder.compile_fds_with_config(api.file_descriptor_set(), config)?)
+    // `src/api/attribute.rs` says why these maps are lists.
+    for message in files.file.iter_mut().flat_map(|file| &mut file.message_type) {
+        if let name @ ("ChooseRequest" | "RankRequest") = message.name() {
+            config.extern_path(
+                format!(".banditd.v1.{name}.AttributesEntry"),
+                "crate::api::proto::Attribute",
+            );
+            message.nested_type.clear();
+        }
+    }
+    Ok(builder.compile_fds_with_config(files, config)?)
 }
 
 /// The messages of decisions get serde's traits, since reflection would take longer than a choice does.
@@ -58,7 +68,10 @@ fn derive_json(config: &mut tonic_prost_build::Config) {
     }
     let if_set = r#"skip_serializing_if = "Option::is_none""#;
     let outcome = r#"serialize_with = "crate::api::json_fields::outcome""#;
+    let object = r#"deserialize_with = "crate::api::attribute::from_object""#;
     for (field, attribute) in [
+        ("ChooseRequest.attributes", object),
+        ("RankRequest.attributes", object),
         ("RewardRequest.event_time", "skip"),
         ("ChooseResponse.payload", if_set),
         ("ChooseResponse.payload", r#"serialize_with = "crate::api::json_fields::payload""#),
@@ -74,5 +87,4 @@ fn derive_json(config: &mut tonic_prost_build::Config) {
     for name in ["ChooseResult", "ExposeResult", "RewardResult"] {
         config.field_attribute(format!("{name}.result"), "#[serde(flatten)]");
     }
-    config.btree_map(["ChooseRequest.attributes", "RankRequest.attributes"].map(path));
 }

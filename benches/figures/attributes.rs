@@ -1,7 +1,5 @@
 //! How well attributes are learned, beside Vowpal Wabbit, and what they cost.
 
-use std::collections::BTreeMap;
-
 use banditd::proto;
 use serde_json::json;
 
@@ -48,7 +46,8 @@ pub fn cost() {
             .iter()
             .zip([2, 2, 3, 3, 4, 5, 8, 20])
             .map(values)
-            .collect::<BTreeMap<_, _>>(),
+            .map(Into::into)
+            .collect(),
         ..choice_in("e")
     };
     // Made beforehand, so that the load generator is not what is measured.

@@ -2,6 +2,7 @@
 
 pub mod access;
 mod admission;
+mod attribute;
 mod backups;
 mod bounds;
 mod calls;

@@ -60,7 +60,7 @@ impl EvaluationContext {
             Value::Bool(_) | Value::Number(_) => Some((name, value.to_string())),
             _ => None,
         };
-        let attributes = self.others.into_iter().filter_map(text).collect();
+        let attributes = self.others.into_iter().filter_map(text).map(Into::into).collect();
         proto::ChooseRequest {
             experiment_id,
             unit_id,

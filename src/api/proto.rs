@@ -2,6 +2,8 @@
 
 #![allow(missing_docs, clippy::all, clippy::unwrap_used, reason = "generated")]
 
+pub use super::attribute::Attribute;
+
 tonic::include_proto!("banditd.v1");
 
 pub(crate) const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));

@@ -327,7 +327,8 @@ async fn over_web<F: Future<Output = Response>>(
 ) -> Response {
     let grpc = service_fn(|request| grpc(request).map(Ok::<_, Infallible>));
     let Ok(response) = tonic_web::GrpcWebLayer::new().layer(grpc).call(request).await;
-    response
+    // This drops the body's stated length, which leaves out the trailers that it has gained.
+    response.map(|body| Body::new(body.map_frame(|frame| frame)))
 }
 
 /// Turns a response that carries an error status into that status.

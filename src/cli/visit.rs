@@ -38,7 +38,7 @@ impl Choose {
             unit_id: self.unit.unwrap_or_default(),
             segment: self.segment,
             candidates: self.candidates,
-            attributes: self.attributes.into_iter().collect(),
+            attributes: self.attributes.into_iter().map(Into::into).collect(),
             force_variant_id: self.force.unwrap_or_default(),
             ..Default::default()
         };
@@ -80,7 +80,7 @@ impl Rank {
             segment,
             candidates,
             force_variant_id: force.unwrap_or_default(),
-            attributes: attributes.into_iter().collect(),
+            attributes: attributes.into_iter().map(Into::into).collect(),
             count: self.count,
             ..Default::default()
         };

@@ -30,6 +30,12 @@ impl Dictionary {
         self.0.iter().take(BRANCH).position(|column| column.0 == name)
     }
 
+    /// The column of a visitor's attribute number `index`. Mostly it is the column of that number.
+    fn column_of(&self, index: usize, name: &[u8]) -> Option<usize> {
+        let is_there = index < BRANCH && self.0.get(index).is_some_and(|column| column.0 == name);
+        if is_there { Some(index) } else { self.column(name) }
+    }
+
     pub fn number(&self, column: usize, value: &[u8]) -> Option<u8> {
         self.0.get(column)?.1.get_index_of(value).map(|index| index as u8 + 1)
     }
@@ -37,10 +43,10 @@ impl Dictionary {
     /// A value that it lacks counts as missing.
     pub fn profile(&self, attributes: &Attributes) -> Profile {
         let mut profile = Profile::default();
-        for (column, value) in
-            attributes.iter().filter_map(|(name, value)| Some((self.column(name)?, value)))
-        {
-            profile[column] = self.number(column, value).unwrap_or(0);
+        for (index, (name, value)) in attributes.iter().enumerate() {
+            if let Some(column) = self.column_of(index, name) {
+                profile[column] = self.number(column, value).unwrap_or(0);
+            }
         }
         profile
     }
@@ -121,8 +127,8 @@ impl Profiles {
     /// A conversion whose cell has been dropped is left out with it.
     pub(super) fn add(&mut self, count: &Count, period: u32) {
         let mut profile = Profile::default();
-        for (name, value) in count.attributes.iter() {
-            if let Some(column) = self.dictionary.column(name) {
+        for (index, (name, value)) in count.attributes.iter().enumerate() {
+            if let Some(column) = self.dictionary.column_of(index, name) {
                 profile[column] = self.dictionary.enter(column, value);
             }
         }

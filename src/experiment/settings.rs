@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use super::{Goal, Holdout, Layer, Metric, OpenVariants};
-use crate::base::{Attributes, Id, Result, Span, Timestamp, check_length, limits, require};
+use crate::base::{Attributes, Error, Id, Result, Span, Timestamp, check_length, limits, require};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -100,19 +102,19 @@ impl Settings {
     }
 
     /// Those of a caller's attributes that it declares. An empty value is a missing one.
-    pub fn declared_among(&self, given: &BTreeMap<String, String>) -> Result<Attributes> {
-        let declared = self.attributes.iter().filter_map(|name| given.get_key_value(name.as_str()));
-        let mut too_long = Ok(());
-        let attributes = Attributes::new(declared.filter(|(_, value)| !value.is_empty()).map(
-            |(name, value)| {
-                if value.len() > limits::ATTRIBUTE_BYTES {
-                    too_long =
-                        check_length(&format!("attributes.{name}"), value, limits::ATTRIBUTE_BYTES);
-                }
-                (name.as_str(), value.as_str())
-            },
-        ));
-        too_long.map(|()| attributes)
+    pub fn declared_among(&self, given: &[(Bytes, Bytes)]) -> Result<Attributes> {
+        let mut declared = SmallVec::<[_; limits::ATTRIBUTES]>::new();
+        for name in self.attributes.iter().map(Id::as_str) {
+            let Some((_, value)) = given.iter().rfind(|pair| pair.0 == name) else { continue };
+            let field = || format!("attributes.{name}");
+            let value =
+                str::from_utf8(value).map_err(|_| Error::invalid(field(), "is not UTF-8"))?;
+            if value.len() > limits::ATTRIBUTE_BYTES {
+                check_length(&field(), value, limits::ATTRIBUTE_BYTES)?;
+            }
+            declared.extend((!value.is_empty()).then_some((name, value)));
+        }
+        Ok(Attributes::new(declared.into_iter()))
     }
 
     /// The attributes to slice a report by, all of which it must declare.

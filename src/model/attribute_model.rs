@@ -9,6 +9,7 @@ use crate::counts::profiles::{COLUMNS, Dictionary, Profile, SLOT};
 use crate::counts::{ExperimentCounts, Timeline};
 use crate::experiment::{Experiment, Mode};
 use crate::stats::attributes::{Cell, Problem, Term};
+use crate::stats::shares::CubeRoot;
 
 /// The average visitor is worked out from about this many cells.
 const SAMPLE: usize = 4_000;
@@ -29,18 +30,24 @@ pub struct AttributeModel {
     pub dictionary: Dictionary,
     pub terms: Vec<Term>,
     columns: FxHashMap<VariantNo, usize>,
-    /// For each variant, the mean of its factor over all visitors.
-    averages: Vec<f64>,
+    /// For each variant, the log of the mean of its factor over all visitors.
+    log_averages: Vec<f64>,
     /// For each period by its number, the mean factor of each variant's own visitors. A bandit sends a
     /// variant those whom it suits, which would otherwise flatter it.
     offsets: FxHashMap<u32, Vec<(VariantNo, f64)>>,
 }
 
 /// What attributes do to the belief in one variant.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Shift {
-    pub factor: f64,
+    pub log_factor: f64,
     pub relative_variance: f64,
+}
+
+impl Shift {
+    pub(super) fn cube_root(self) -> CubeRoot {
+        CubeRoot { root: (self.log_factor / 3.0).exp(), relative_variance: self.relative_variance }
+    }
 }
 
 impl AttributeInput {
@@ -112,7 +119,7 @@ impl AttributeInput {
             terms: problem.fit(),
             dictionary,
             columns,
-            averages: vec![1.0; variants.len()],
+            log_averages: Vec::new(),
             offsets,
         };
 
@@ -126,8 +133,9 @@ impl AttributeInput {
                 passed = 0.0;
             }
         }
-        model.averages =
+        let averages: Vec<f64> =
             sums.iter().map(|sum| if *sum > 0.0 { sum / (trials - passed) } else { 1.0 }).collect();
+        model.log_averages = averages.iter().map(|average| average.ln()).collect();
 
         for own in cells.chunk_by(|a, b| a.period == b.period).filter(|_| is_bandit) {
             let mut sums = vec![(0.0, 0.0); variants.len()];
@@ -140,7 +148,7 @@ impl AttributeInput {
             }
             let shown = sums.iter().enumerate().filter(|(_, sum)| sum.1 > 0.0);
             let mut offsets: Vec<_> =
-                shown.map(|(k, sum)| (variants[k], sum.0 / sum.1 / model.averages[k])).collect();
+                shown.map(|(k, sum)| (variants[k], sum.0 / sum.1 / averages[k])).collect();
             offsets.sort_by_key(|entry| entry.0);
             model.offsets.insert(periods[usize::from(own[0].period)], offsets);
         }
@@ -172,7 +180,7 @@ impl AttributeModel {
                 )
             });
             Shift {
-                factor: f64::from(mean).exp() / self.averages[column],
+                log_factor: f64::from(mean) - self.log_averages[column],
                 relative_variance: variance.into(),
             }
         })

@@ -13,7 +13,7 @@ use super::{DataWindow, Models, Posterior, Shift, WindowedCounts};
 use crate::base::{Timestamp, limits};
 use crate::counts::Timeline;
 use crate::experiment::{Candidates, Experiment, Mode, Sample, Stratum, Visit};
-use crate::stats::shares::{self, Normal, Shares};
+use crate::stats::shares::{self, CubeRoot, Normal, Shares};
 use crate::stats::{Beta, Contest};
 
 /// This share of choices is plain Thompson sampling from the reported posterior. It keeps a variant
@@ -37,11 +37,8 @@ type Normals = SmallVec<[Normal; 8]>;
 #[derive(Debug)]
 pub struct Beliefs {
     pub experiment: Arc<Experiment>,
-    /// One for each live variant, in order. They are empty where choices do not need them.
-    reported: Vec<Beta>,
-    tempered: Vec<Beta>,
-    /// The same two on the scale that is drawn from.
-    normals: [Vec<Normal>; 2],
+    /// As reported and tempered, for each live variant in order. They are empty where choices do not need them.
+    roots: [Vec<CubeRoot>; 2],
     /// The live variants' shares, if they are the same for every visitor.
     shares: Vec<f64>,
     /// The same for the first few sets of candidates that have come.
@@ -56,9 +53,8 @@ impl Beliefs {
         models: Models,
         now: Timestamp,
     ) -> Self {
-        let (reported, tempered, normals, shares, shares_by_set) = Default::default();
-        let mut beliefs =
-            Self { experiment, reported, tempered, normals, shares, shares_by_set, models };
+        let (roots, shares, shares_by_set) = Default::default();
+        let mut beliefs = Self { experiment, roots, shares, shares_by_set, models };
         if beliefs.models.segments.is_none() && beliefs.experiment.settings.mode == Mode::Bandit {
             let experiment = &*beliefs.experiment;
             let counts = WindowedCounts::of(experiment, timeline, DataWindow::Present(now), now);
@@ -67,17 +63,17 @@ impl Beliefs {
             };
             let bold = Posterior::for_choices(&counts);
             let temperature = if bold.shifts <= 1 { STEADY_TEMPERATURE } else { TEMPERATURE };
-            beliefs.reported.extend(live(Posterior::of_goal(&counts)));
-            beliefs.tempered.extend(live(bold).map(|belief| belief.narrowed(temperature)));
+            let both: [Vec<Beta>; 2] = [
+                live(Posterior::of_goal(&counts)).collect(),
+                live(bold).map(|belief| belief.narrowed(temperature)).collect(),
+            ];
+            beliefs.roots =
+                both.each_ref().map(|own| own.iter().copied().map(CubeRoot::of).collect());
 
             let direction = experiment.settings.goal.direction();
-            let normal =
-                |belief: &Beta| Normal::of(belief.mean(), belief.relative_variance(), direction);
-            beliefs.normals =
-                [&beliefs.reported, &beliefs.tempered].map(|own| own.iter().map(normal).collect());
-            let [reported, tempered] = [&beliefs.reported, &beliefs.tempered]
-                .map(|own| Contest::of(own, direction).win_probability);
-            let means = beliefs.tempered.iter().map(|belief| direction.sign() * belief.mean());
+            let [reported, tempered] =
+                both.each_ref().map(|own| Contest::of(own, direction).win_probability);
+            let means = both[1].iter().map(|belief| direction.sign() * belief.mean());
             beliefs.shares = beliefs.blend(&reported, &tempered, means, true).into_vec();
         }
         beliefs
@@ -209,40 +205,43 @@ impl Beliefs {
             positions.iter().map(move |k| live.find(|own| own.1 == k).map_or(0, |own| own.0))
         };
         if !self.is_personal() {
-            return self
-                .normals
-                .each_ref()
-                .map(|normals| indexes().map(|index| normals[index]).collect());
+            let normals = |roots: &Vec<CubeRoot>| {
+                indexes().map(|index| roots[index].normal(direction)).collect()
+            };
+            return self.roots.each_ref().map(normals);
         }
-        let mut shifts = SmallVec::<[Shift; 8]>::new();
+        let mut factors = SmallVec::<[CubeRoot; 8]>::new();
         match &self.models.attributes {
-            Some(model) => shifts.extend(model.shifts(
-                &model.dictionary.profile(&visit.attributes),
-                positions.iter().map(|&k| variants[k].number),
-                |_| true,
-            )),
-            None => shifts.resize(positions.len(), Shift { factor: 1.0, relative_variance: 0.0 }),
+            Some(model) => {
+                let (profile, numbers) = (
+                    model.dictionary.profile(&visit.attributes),
+                    positions.iter().map(|&k| variants[k].number),
+                );
+                factors.extend(model.shifts(&profile, numbers, |_| true).map(Shift::cube_root))
+            }
+            None => factors.resize(positions.len(), Shift::default().cube_root()),
         }
-        let normal = |belief: Beta, shift: &Shift, temperature: f64| {
-            let added = shift.relative_variance * temperature * temperature;
-            Normal::of(belief.mean() * shift.factor, belief.relative_variance() + added, direction)
-        };
         match &self.models.segments {
             Some(models) => {
                 let scores = models
                     .of(&visit.segment)
                     .scores(&visit.segment, positions.iter().map(|&k| &variants[k]));
-                let reported: Normals =
-                    scores.zip(&shifts).map(|(belief, shift)| normal(belief, shift, 1.0)).collect();
+                let normal =
+                    |(belief, factor)| CubeRoot::of(belief).times(factor).normal(direction);
+                let reported: Normals = scores.zip(factors).map(normal).collect();
                 let tempered = reported.iter().map(|belief| belief.narrowed(TEMPERATURE)).collect();
                 [reported, tempered]
             }
-            None => [(&self.reported, 1.0), (&self.tempered, STEADY_TEMPERATURE)].map(
-                |(beliefs, temperature)| {
-                    indexes()
-                        .zip(&shifts)
-                        .map(|(index, shift)| normal(beliefs[index], shift, temperature))
-                        .collect()
+            None => [(&self.roots[0], 1.0), (&self.roots[1], STEADY_TEMPERATURE)].map(
+                |(roots, temperature)| {
+                    let normal = |(index, factor): (usize, &CubeRoot)| {
+                        let relative_variance =
+                            factor.relative_variance * temperature * temperature;
+                        roots[index]
+                            .times(CubeRoot { relative_variance, ..*factor })
+                            .normal(direction)
+                    };
+                    indexes().zip(&factors).map(normal).collect()
                 },
             ),
         }

@@ -6,7 +6,7 @@ use crate::base::{Attributes, Error, Result, Segment, VariantNo};
 use crate::counts::profiles::{BRANCH, Profile, Profiles, SLOT};
 use crate::counts::{Tally, Timeline};
 use crate::experiment::Experiment;
-use crate::model::{AttributeModel, Posterior, Shift};
+use crate::model::{AttributeModel, Posterior};
 use crate::stats::Beta;
 use crate::stats::attributes::Term;
 
@@ -109,8 +109,8 @@ impl AttributeView<'_> {
             term.columns.iter().all(|column| slice.filter.iter().any(|fixed| fixed.0 == *column))
         };
         let total: f64 = slice.sample.iter().map(|entry| entry.1).sum();
-        let mut means =
-            vec![Shift { factor: f64::from(total == 0.0), relative_variance: 0.0 }; beliefs.len()];
+        // For each variant, its mean factor and the relative variance of that.
+        let mut means = vec![(f64::from(total == 0.0), 0.0); beliefs.len()];
         for (profile, exposures) in &slice.sample {
             let (profile, variants) = (
                 self.model.dictionary.known(profile),
@@ -119,13 +119,14 @@ impl AttributeView<'_> {
             for (mean, shift) in
                 means.iter_mut().zip(self.model.shifts(&profile, variants, is_fixed))
             {
-                *mean = Shift { factor: mean.factor + shift.factor * exposures / total, ..shift };
+                *mean =
+                    (mean.0 + shift.log_factor.exp() * exposures / total, shift.relative_variance);
             }
         }
-        let shifted = |(belief, shift): (&Beta, Shift)| {
+        let shifted = |(belief, (factor, relative_variance)): (&Beta, (f64, f64))| {
             Beta::with_moments(
-                (belief.mean() * shift.factor).min(0.999),
-                belief.relative_variance() + shift.relative_variance,
+                (belief.mean() * factor).min(0.999),
+                belief.relative_variance() + relative_variance,
             )
         };
         beliefs.iter().zip(means).map(shifted).collect()

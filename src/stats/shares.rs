@@ -9,7 +9,7 @@ use rand::{Rng, RngExt};
 use rand_distr::StandardNormal;
 use smallvec::SmallVec;
 
-use super::Direction;
+use super::{Beta, Direction};
 
 pub type Shares = SmallVec<[f64; 8]>;
 
@@ -20,16 +20,38 @@ pub struct Normal {
     variance: f64,
 }
 
+/// A belief in a rate, as the cube root of its mean and its variance over the squared mean.
+#[derive(Clone, Copy, Debug)]
+pub struct CubeRoot {
+    pub root: f64,
+    pub relative_variance: f64,
+}
+
+impl CubeRoot {
+    pub fn of(belief: Beta) -> Self {
+        Self { root: belief.mean().cbrt(), relative_variance: belief.relative_variance() }
+    }
+
+    /// The belief in the product of two that are independent.
+    pub fn times(self, other: Self) -> Self {
+        let relative_variance = self.relative_variance + other.relative_variance;
+        Self { root: self.root * other.root, relative_variance }
+    }
+
+    pub fn normal(self, direction: Direction) -> Normal {
+        let (root, variance) = (self.root, self.relative_variance.clamp(1e-18, 4.0) * (1.0 / 9.0));
+        Normal {
+            mean: direction.sign() * root * (1.0 - variance),
+            variance: root * root * variance,
+        }
+    }
+}
+
 fn normal_cdf(z: f64) -> f64 {
     libm::erfc(-z * FRAC_1_SQRT_2) / 2.0
 }
 
 impl Normal {
-    pub fn of(mean: f64, relative_variance: f64, direction: Direction) -> Self {
-        let (root, variance) = (mean.cbrt(), relative_variance.clamp(1e-18, 4.0) / 9.0);
-        Self { mean: direction.sign() * root * (1.0 - variance), variance: root * root * variance }
-    }
-
     /// With `factor` times the standard deviation.
     pub fn narrowed(self, factor: f64) -> Self {
         Self { variance: self.variance * factor * factor, ..self }
@@ -39,8 +61,9 @@ impl Normal {
         self.mean + self.variance.sqrt() * rng.sample::<f64, _>(StandardNormal)
     }
 
-    fn chance_to_beat(self, other: Self) -> f64 {
-        normal_cdf((self.mean - other.mean) / (self.variance + other.variance).sqrt())
+    /// How far it is ahead, in standard deviations.
+    fn lead_over(self, other: Self) -> f64 {
+        (self.mean - other.mean) / (self.variance + other.variance).sqrt()
     }
 
     fn max(self, other: Self) -> Self {
@@ -73,14 +96,14 @@ pub fn win_probabilities(beliefs: &[Normal]) -> Shares {
     }
     let (mut shares, mut best_before) = (Shares::new(), None);
     for (k, (&belief, after)) in beliefs.iter().zip(best_after).enumerate() {
-        let chance = larger(best_before, after).map_or(1.0, |rivals| belief.chance_to_beat(rivals));
+        let lead = larger(best_before, after).map_or(f64::MAX, |rivals| belief.lead_over(rivals));
         // A wide rival makes the best of the others seem to reach below these two, which it cannot.
         let rivals = [leader, safest]
             .into_iter()
             .take(if leader == safest { 1 } else { 2 })
             .filter(|&rival| rival != k && beliefs.len() > 2);
-        shares
-            .push(rivals.map(|rival| belief.chance_to_beat(beliefs[rival])).fold(chance, f64::min));
+        let least = rivals.map(|rival| belief.lead_over(beliefs[rival])).fold(lead, f64::min);
+        shares.push(normal_cdf(least));
         best_before = after.and_then(|_| larger(best_before, Some(belief)));
     }
     let total: f64 = shares.iter().sum();
@@ -93,7 +116,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::stats::{Beta, Contest};
+    use crate::stats::Contest;
     use crate::testing::seeded;
 
     proptest! {
@@ -106,7 +129,7 @@ mod tests {
         ) {
             let belief = |&(rate, size): &(f64, f64)| Beta::FLAT.update(rate * 10f64.powf(size), 10f64.powf(size));
             let beliefs: Vec<Beta> = arms.iter().map(belief).collect();
-            let normals: Vec<_> = beliefs.iter().map(|b| Normal::of(b.mean(), b.relative_variance(), direction)).collect();
+            let normals: Vec<_> = beliefs.iter().map(|&b| CubeRoot::of(b).normal(direction)).collect();
             let (near, exact) = (win_probabilities(&normals), Contest::of(&beliefs, direction).win_probability);
             let distance = near.iter().zip(&exact).map(|(a, b)| (a - b).abs()).sum::<f64>() / 2.0;
             prop_assert!(distance < if arms.len() <= 2 { 0.01 } else { 0.15 }, "{near:?} {exact:?}");

@@ -33,6 +33,7 @@ mod metrics;
 mod nodes;
 mod operations;
 mod pricing;
+mod protocols;
 mod ranking;
 mod readme;
 mod real_data;

@@ -1,9 +1,9 @@
 //! Choosing variants.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use bytes::Bytes;
 use futures_util::future::OptionFuture;
 use rand::RngExt;
 
@@ -23,8 +23,8 @@ pub struct ChoiceRequest {
     /// Empty if every call is to count.
     pub unit_id: String,
     pub visit: Visit,
-    /// All that the caller sent. The visit gets those that the experiment declares.
-    pub attributes: BTreeMap<String, String>,
+    /// All names and values that the caller sent. The visit gets those that the experiment declares.
+    pub attributes: Vec<(Bytes, Bytes)>,
 }
 
 #[derive(Clone, Debug)]
@@ -190,6 +190,8 @@ async fn choose_once(
 ) -> Vec<Result<Choice>> {
     let (now, mut rng) = (engine.now(), engine.rng());
     let (shard, mut nameless) = (Shard::of(rng.random()), Nameless::default());
+    // Once the batch must wait for a transaction, to look a unit up before that would mostly be to do it twice.
+    let mut is_assigning = false;
     let start = |request| {
         let (state, beliefs, visit, unit) = open(engine, caller, request)?;
         let experiment = &beliefs.experiment;
@@ -219,16 +221,19 @@ async fn choose_once(
                 (candidates.undrawn(experiment, Reason::Degraded).0, ChoiceProgress::Drawn(draw))
             }
             (Eligibility::Eligible(candidates), Some((id, hash)))
-                if let Some(draw) = engine.store.peek(|transaction| {
-                    let (context, unit) = (state.context(experiment, now), Unit { id: &id, hash });
-                    attribution::kept(transaction, context, &visit, &candidates, unit, &|uid| {
-                        engine.catalog().experiment(uid)
-                    })
-                }) =>
+                if !is_assigning
+                    && let Some(draw) = engine.store.peek(|transaction| {
+                        let (context, unit) =
+                            (state.context(experiment, now), Unit { id: &id, hash });
+                        attribution::kept(transaction, context, &visit, &candidates, unit, &|uid| {
+                            engine.catalog().experiment(uid)
+                        })
+                    }) =>
             {
                 (draw.position, ChoiceProgress::Drawn(draw))
             }
             (Eligibility::Eligible(candidates), Some((id, hash))) => {
+                is_assigning = true;
                 let (state, mut rng, settings) =
                     (state.clone(), engine.rng(), &experiment.settings);
                 let catalog = (settings.layer.is_some() || settings.holdout.is_some())

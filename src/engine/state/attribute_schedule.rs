@@ -12,7 +12,7 @@ use crate::model::{AttributeInput, AttributeModel};
 /// How long new counts wait for more.
 const DEBOUNCE: Span = Span::seconds(1);
 /// The pause after a fit is this many times its duration.
-const PAUSE_FACTOR: u32 = 20;
+const PAUSE_FACTOR: u32 = 50;
 
 #[derive(Debug, Default)]
 pub struct AttributeSchedule {
