@@ -76,6 +76,10 @@ impl Choice {
 pub(super) struct Nameless(Vec<(Arc<Experiment>, VariantNo, Impression)>);
 
 impl Nameless {
+    pub fn with_capacity(choices: usize) -> Self {
+        Self(Vec::with_capacity(choices))
+    }
+
     pub fn require_allowed(experiment: &Experiment) -> Result<()> {
         require(
             experiment.settings.layer.is_none() || experiment.winner().is_some(),

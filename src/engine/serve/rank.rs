@@ -44,7 +44,7 @@ async fn rank_once(
         (Eligibility::Excluded(first, reason), _) => Ok(page.uncounted(first, reason)),
         (Eligibility::Eligible(candidates), None) => {
             Nameless::require_allowed(&experiment)?;
-            let mut nameless = Nameless::default();
+            let mut nameless = Nameless::with_capacity(slots.count);
             let place = (&Visitor::default(), Shard::of(rng.random()));
             let draws =
                 page.draw(&candidates, Vec::new(), place, &mut rng, |positions, count, rng| {

@@ -21,8 +21,8 @@ pub struct Follower {
     offsets: Offsets,
     /// When each experiment next has a job due. An idle one is not here, and costs nothing.
     timers: BTreeSet<(Timestamp, Uid)>,
-    /// Those that were in use at the last look, and get another at the next.
-    busy: BTreeSet<Uid>,
+    /// Those that have changed or were in use at the last look, and get another at the next.
+    pending: BTreeSet<Uid>,
     is_failing: bool,
     /// How far the time of day was from monotonic time at the last look.
     clock_offset: Span,
@@ -35,7 +35,7 @@ impl Follower {
             engine,
             offsets,
             timers: BTreeSet::new(),
-            busy: BTreeSet::new(),
+            pending: BTreeSet::new(),
             is_failing: false,
             clock_offset,
         }
@@ -66,7 +66,7 @@ impl Follower {
                 }
             }
             due.into_iter()
-                .chain(std::mem::take(&mut self.busy))
+                .chain(std::mem::take(&mut self.pending))
                 .flat_map(|uid| catalog.find_uid(uid))
                 .for_each(|state| self.run_due(&state));
             for reply in replies {
@@ -93,7 +93,7 @@ impl Follower {
     }
 
     async fn follow(&mut self) -> Result<()> {
-        let engine = self.engine.clone();
+        let (engine, began) = (self.engine.clone(), Instant::now());
         loop {
             let (catalog, asked) = (engine.catalog(), engine.clock.monotonic());
             let batch = engine.store.follow(&self.offsets).await?;
@@ -109,7 +109,11 @@ impl Follower {
                 Some(touched) => touched,
                 None => self.reload(&catalog).await?,
             };
-            touched.iter().for_each(|state| self.run_due(state));
+            // One refit serves all pages, unless reading them takes long.
+            self.pending.extend(touched.iter().map(|state| state.uid));
+            if batch.more && began.elapsed() > FOLLOW_EVERY {
+                touched.iter().for_each(|state| self.run_due(state));
+            }
             if !batch.more {
                 engine.caught_up.store(asked.0, Relaxed);
                 return Ok(());
@@ -141,7 +145,7 @@ impl Follower {
     fn run_due(&mut self, state: &Arc<ExperimentState>) {
         let (engine, now) = (&self.engine, self.engine.now());
         let Some(aggregates) = &mut state.aggregates_if_free() else {
-            self.busy.insert(state.uid);
+            self.pending.insert(state.uid);
             return;
         };
         if aggregates.refit.start(now) {

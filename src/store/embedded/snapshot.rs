@@ -11,6 +11,8 @@ use crate::store::{LogBatch, Offsets, Records, Snapshot};
 
 const PAGE_RECORDS: usize = 2_000;
 const PAGE_BYTES: usize = 1 << 20;
+/// The log's events grow tenfold when they are decoded, and should still fit in a core's cache.
+const LOG_PAGE_BYTES: usize = 64 << 10;
 
 pub struct DiskSnapshot(pub View);
 
@@ -21,7 +23,7 @@ impl Snapshot for DiskSnapshot {
         let cursors: Vec<Cursor> = collections.iter().map(read).collect();
         let step = |mut cursor: Cursor| {
             unblock(move || {
-                let (records, _) = next_page(&mut cursor)?;
+                let (records, _) = next_page(&mut cursor, PAGE_BYTES)?;
                 Ok((!records.is_empty()).then_some((records, cursor)))
             })
         };
@@ -30,7 +32,7 @@ impl Snapshot for DiskSnapshot {
 
     async fn follow(&self, after: &Offsets) -> Result<LogBatch> {
         let after = after.of(Shard::CATALOG);
-        let (records, more) = next_page(&mut self.0(log_range(after, u64::MAX)))?;
+        let (records, more) = next_page(&mut self.0(log_range(after, u64::MAX)), LOG_PAGE_BYTES)?;
         let gap = records.first().map_or(after > 0, |(key, _)| offset_of(key) != after.max(1));
         let entries = (records.iter().filter(|(key, _)| offset_of(key) > after))
             .map(|(key, bytes)| events::decode(Shard::CATALOG, offset_of(key), bytes));
@@ -39,14 +41,14 @@ impl Snapshot for DiskSnapshot {
 }
 
 /// The next records of `cursor`, and whether they fill a page.
-fn next_page(cursor: &mut Cursor) -> Result<(Records, bool)> {
+fn next_page(cursor: &mut Cursor, most_bytes: usize) -> Result<(Records, bool)> {
     let (mut records, mut bytes) = (Records::new(), 0);
     for record in cursor {
         let (key, value) = record.map_err(unreadable)?;
         // The first record is not counted: in the log it has been read before, and may be large.
         bytes += if records.is_empty() { 0 } else { value.len() };
         records.push((key, value));
-        if records.len() >= PAGE_RECORDS || bytes >= PAGE_BYTES {
+        if records.len() >= PAGE_RECORDS || bytes >= most_bytes {
             return Ok((records, true));
         }
     }
