@@ -43,7 +43,7 @@ impl<M: Message + Name + Default + DeserializeOwned> Request for M {}
 impl Unparsed {
     fn decode<M: Message + Default>(self, is_batch: bool) -> Result<M> {
         bounds::check_proto(&self.bytes, is_batch, self.most_values)?;
-        M::decode(self.bytes).map_err(|error| Error::invalid("request", error.to_string()))
+        M::decode(&self.bytes[..]).map_err(|error| Error::invalid("request", error.to_string()))
     }
 
     fn one<M: Request>(self) -> Result<M> {

@@ -314,10 +314,8 @@ impl ExperimentService for Api {
                 }
             });
         let unmatched_events = unmatched.collect();
-        let scope = Scope {
-            segment: path,
-            attributes: experiment.settings.filter_by(attributes.into_iter().collect())?,
-        };
+        let scope =
+            Scope { segment: path, attributes: experiment.attributes.filter_by(&attributes)? };
         let report = move || state.analyse(&scope, now, Report::of);
         let report = self.engine.compute(report).await?;
         Ok(Response::new(proto::Report {
@@ -408,7 +406,11 @@ impl ExperimentService for Api {
         Ok(Response::new(proto::ListEventsResponse {
             next_page_token: token(page.has_more.then_some(&page.end)),
             resume_token: token(Some(&page.end)),
-            events: page.events.into_iter().map(Into::into).collect(),
+            events: page
+                .events
+                .into_iter()
+                .map(|event| wire::show_event(&page.experiment, event))
+                .collect(),
         }))
     }
 

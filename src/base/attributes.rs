@@ -2,19 +2,20 @@
 
 use std::sync::Arc;
 
-/// Names with their values, ordered by name. Each is held as its bytes and a closing 0xFF, which UTF-8 never uses.
+/// An attribute's number within its experiment. Counts, events and decisions hold that in place of its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AttributeNo(pub u8);
+
+/// One visitor's values. Each is held as its attribute's number, its length and its bytes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Attributes(Option<Arc<[u8]>>);
 
 impl Attributes {
-    const END: u8 = 0xFF;
-
-    /// `pairs` are ordered by name.
-    pub fn new<'a>(pairs: impl Iterator<Item = (&'a str, &'a str)>) -> Self {
+    /// No value may be longer than [`ATTRIBUTE_BYTES`](super::limits::ATTRIBUTE_BYTES).
+    pub fn new<'a>(pairs: impl IntoIterator<Item = (AttributeNo, &'a [u8])>) -> Self {
         let mut bytes = smallvec::SmallVec::<[u8; 256]>::new();
-        for text in pairs.flat_map(<[_; 2]>::from) {
-            bytes.extend_from_slice(text.as_bytes());
-            bytes.push(Self::END);
+        for (number, value) in pairs {
+            bytes.extend([number.0, value.len() as u8].iter().chain(value).copied());
         }
         Self::from_bytes(&bytes)
     }
@@ -32,13 +33,11 @@ impl Attributes {
         self.0.is_none()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
-        let mut parts = self.as_bytes().split(|&byte| byte == Self::END);
-        std::iter::from_fn(move || parts.next().zip(parts.next()))
-    }
-
-    pub fn to_text<C: FromIterator<(String, String)>>(&self) -> C {
-        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        self.iter().map(|(name, value)| (text(name), text(value))).collect()
+    pub fn iter(&self) -> impl Iterator<Item = (AttributeNo, &[u8])> {
+        let mut rest = self.as_bytes();
+        std::iter::from_fn(move || {
+            let (&number, &length) = (rest.split_off_first()?, rest.split_off_first()?);
+            Some((AttributeNo(number), rest.split_off(..usize::from(length))?))
+        })
     }
 }

@@ -47,6 +47,8 @@ pub const REFUNDS: usize = 100;
 /// Listed for one experiment.
 pub const UNMATCHED_EVENTS: usize = 20;
 pub const ATTRIBUTES: usize = 16;
+/// With those that an experiment no longer declares.
+pub const ATTRIBUTE_NAMES: usize = 250;
 /// Of an attribute's name, and of its value.
 pub const ATTRIBUTE_BYTES: usize = 64;
 /// Further values of an attribute count as missing.

@@ -10,7 +10,7 @@ mod segment;
 mod shard;
 mod time;
 
-pub use attributes::Attributes;
+pub use attributes::{AttributeNo, Attributes};
 pub use caller::{Caller, NamedKey, Role, SERVER_ITSELF};
 pub use error::{Error, Result, require};
 pub use ids::{Id, Uid, VariantNo, check_length};

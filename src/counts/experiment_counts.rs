@@ -3,7 +3,7 @@
 use super::compaction::{Moves, compact};
 use super::profiles::Profiles;
 use super::{Count, Period, SegmentTree, Tally, Timeline};
-use crate::base::{Id, MetricNo, MetricSet, Segment, VariantNo};
+use crate::base::{AttributeNo, MetricNo, MetricSet, Segment, VariantNo};
 use crate::experiment::{Experiment, Group};
 
 const MOST_SLICES: usize = 256;
@@ -147,7 +147,7 @@ impl ExperimentCounts {
     }
 
     /// Counts by these attributes from now on.
-    pub fn declare(&mut self, attributes: &[Id]) {
+    pub fn declare(&mut self, attributes: &[AttributeNo]) {
         if !attributes.is_empty() {
             self.profiles.get_or_insert_default().declare(attributes);
         } else if self.profiles.take().is_some() {

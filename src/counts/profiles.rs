@@ -5,10 +5,11 @@ use std::hash::BuildHasher;
 
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
+use smallvec::SmallVec;
 
 use super::compaction::Moves;
 use super::{Count, Tally};
-use crate::base::{Attributes, Id, VariantNo, limits};
+use crate::base::{AttributeNo, Attributes, VariantNo, limits};
 
 /// A profile has a column for each attribute, then one for the first part of the segment, and one for the slot.
 pub const BRANCH: usize = limits::ATTRIBUTES;
@@ -19,32 +20,31 @@ pub const COLUMNS: usize = SLOT + 1;
 pub type Profile = [u8; COLUMNS];
 pub type Cells = FxHashMap<(Profile, VariantNo), Tally>;
 
-/// Each column's name, and its values from number 1.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Dictionary(pub Vec<(Vec<u8>, Values)>);
+pub struct Dictionary(pub Vec<Column>);
 
-type Values = IndexSet<Vec<u8>, FxBuildHasher>;
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Column {
+    /// `None` if the column is free, or is that of the segment.
+    pub attribute: Option<AttributeNo>,
+    /// From number 1.
+    pub values: IndexSet<SmallVec<[u8; 16]>, FxBuildHasher>,
+}
 
 impl Dictionary {
-    pub fn column(&self, name: &[u8]) -> Option<usize> {
-        self.0.iter().take(BRANCH).position(|column| column.0 == name)
-    }
-
-    /// The column of a visitor's attribute number `index`. Mostly it is the column of that number.
-    fn column_of(&self, index: usize, name: &[u8]) -> Option<usize> {
-        let is_there = index < BRANCH && self.0.get(index).is_some_and(|column| column.0 == name);
-        if is_there { Some(index) } else { self.column(name) }
+    pub fn column(&self, attribute: AttributeNo) -> Option<usize> {
+        self.0.iter().position(|column| column.attribute == Some(attribute))
     }
 
     pub fn number(&self, column: usize, value: &[u8]) -> Option<u8> {
-        self.0.get(column)?.1.get_index_of(value).map(|index| index as u8 + 1)
+        self.0.get(column)?.values.get_index_of(value).map(|index| index as u8 + 1)
     }
 
     /// A value that it lacks counts as missing.
     pub fn profile(&self, attributes: &Attributes) -> Profile {
         let mut profile = Profile::default();
-        for (index, (name, value)) in attributes.iter().enumerate() {
-            if let Some(column) = self.column_of(index, name) {
+        for (attribute, value) in attributes.iter() {
+            if let Some(column) = self.column(attribute) {
                 profile[column] = self.number(column, value).unwrap_or(0);
             }
         }
@@ -54,7 +54,8 @@ impl Dictionary {
     /// `profile` without the values that have come since this copy was made.
     pub fn known(&self, profile: &Profile) -> Profile {
         std::array::from_fn(|column| {
-            if self.0.get(column).is_none_or(|own| usize::from(profile[column]) <= own.1.len()) {
+            if self.0.get(column).is_none_or(|own| usize::from(profile[column]) <= own.values.len())
+            {
                 profile[column]
             } else {
                 0
@@ -62,21 +63,18 @@ impl Dictionary {
         })
     }
 
-    pub fn name(&self, column: usize) -> String {
-        String::from_utf8_lossy(&self.0[column].0).into_owned()
-    }
-
     /// Empty for number 0.
     pub fn value(&self, column: usize, number: u8) -> String {
-        let value =
-            usize::from(number).checked_sub(1).and_then(|index| self.0[column].1.get_index(index));
+        let value = usize::from(number)
+            .checked_sub(1)
+            .and_then(|index| self.0[column].values.get_index(index));
         value.map(|value| String::from_utf8_lossy(value).into_owned()).unwrap_or_default()
     }
 
     /// The value's number, which it is given if there is room.
     fn enter(&mut self, column: usize, value: &[u8]) -> u8 {
         self.number(column, value).unwrap_or_else(|| {
-            let values = &mut self.0[column].1;
+            let values = &mut self.0[column].values;
             if values.len() < limits::ATTRIBUTE_VALUES {
                 values.insert_full(value.into()).0 as u8 + 1
             } else {
@@ -101,19 +99,19 @@ impl Profiles {
     }
 
     /// Gives each of the `declared` attributes a column. Those of the others are emptied.
-    pub(super) fn declare(&mut self, declared: &[Id]) {
+    pub(super) fn declare(&mut self, declared: &[AttributeNo]) {
         let columns = &mut self.dictionary.0;
-        columns.resize(BRANCH + 1, Default::default());
-        let is_declared = |name: &[u8]| {
-            name.is_empty() || declared.iter().any(|id| id.as_str().as_bytes() == name)
-        };
-        let gone: Vec<usize> =
-            (0..BRANCH).filter(|&column| !is_declared(&columns[column].0)).collect();
-        gone.iter().for_each(|&column| columns[column] = Default::default());
-        for name in declared.iter().map(|id| id.as_str().as_bytes()) {
-            if let (None, Some(free)) = (self.dictionary.column(name), self.dictionary.column(b""))
+        columns.resize(BRANCH + 1, Column::default());
+        let is_gone =
+            |column: &usize| columns[*column].attribute.is_some_and(|own| !declared.contains(&own));
+        let gone: Vec<usize> = (0..BRANCH).filter(is_gone).collect();
+        gone.iter().for_each(|&column| columns[column] = Column::default());
+        for &attribute in declared {
+            if columns.iter().all(|column| column.attribute != Some(attribute))
+                && let Some(free) =
+                    columns[..BRANCH].iter_mut().find(|column| column.attribute.is_none())
             {
-                self.dictionary.0[free].0 = name.into();
+                free.attribute = Some(attribute);
             }
         }
         for cells in self.periods.values_mut().filter(|_| !gone.is_empty()) {
@@ -127,8 +125,8 @@ impl Profiles {
     /// A conversion whose cell has been dropped is left out with it.
     pub(super) fn add(&mut self, count: &Count, period: u32) {
         let mut profile = Profile::default();
-        for (index, (name, value)) in count.attributes.iter().enumerate() {
-            if let Some(column) = self.dictionary.column_of(index, name) {
+        for (attribute, value) in count.attributes.iter() {
+            if let Some(column) = self.dictionary.column(attribute) {
                 profile[column] = self.dictionary.enter(column, value);
             }
         }

@@ -42,7 +42,7 @@ pub async fn render(
     let (state, now) = (admin::get(engine, &session.caller, &location.id).await?, engine.now());
     let scope = Scope {
         segment: location.segment.clone(),
-        attributes: state.experiment().settings.filter_by(location.attributes.clone())?,
+        attributes: state.experiment().attributes.filter_by(&location.attributes)?,
     };
     let revisions = history::read(engine, &state.experiment(), 0, LATEST_REVISIONS).await?;
     let render = move || {

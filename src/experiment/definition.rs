@@ -2,8 +2,8 @@
 
 use super::compatibility::Current;
 use super::{
-    Draft, Evidence, Goal, Lifecycle, LifecycleState, Metrics, Mode, OfferNeed, OpenVariants,
-    Review, Settings, Split, Status, Variant, VariantDraft, Variants,
+    AttributeNames, Draft, Evidence, Goal, Lifecycle, LifecycleState, Metrics, Mode, OfferNeed,
+    OpenVariants, Review, Settings, Split, Status, Variant, VariantDraft, Variants,
 };
 use crate::base::{Error, Id, MetricNo, MetricSet, Result, Timestamp, Uid, VariantNo};
 
@@ -18,6 +18,7 @@ pub struct Experiment {
     pub settings: Settings,
     pub variants: Variants,
     pub metrics: Metrics,
+    pub attributes: AttributeNames,
     pub lifecycle: Lifecycle,
     /// Oldest first. Before the first, an A/B test was split evenly.
     pub splits: Vec<Split>,
@@ -46,6 +47,7 @@ impl Experiment {
             revision: 1,
             churn: 0,
             metrics: Metrics::new(Vec::new(), &draft.settings.metrics)?,
+            attributes: AttributeNames::new(Vec::new(), &draft.settings.attributes)?,
             settings: draft.settings,
             variants,
             splits,
@@ -114,6 +116,7 @@ impl Experiment {
                 self.variants.made(),
             ),
             metrics: Metrics::default(),
+            attributes: self.attributes.clone(),
             splits: Vec::new(),
             ..*self
         }
@@ -236,8 +239,9 @@ impl Experiment {
         if new.mode == Mode::AbTest && variants.control().id == self.variants.control().id {
             new.control = self.settings.control.take();
         }
+        let attributes = AttributeNames::new(self.attributes.known().to_vec(), &new.attributes)?;
         self.metrics = Metrics::new(self.metrics.known().to_vec(), &new.metrics)?;
-        (self.settings, self.variants) = (draft.settings, variants);
+        (self.settings, self.variants, self.attributes) = (draft.settings, variants, attributes);
         if was_ab_test || self.settings.mode == Mode::AbTest {
             Split::record(
                 &mut self.splits,

@@ -1,6 +1,7 @@
 //! An experiment's definition: its settings, variants and life cycle, and who may be shown what.
 
 mod allocation;
+mod attribute_names;
 mod compatibility;
 mod definition;
 mod difference;
@@ -18,6 +19,7 @@ mod variant;
 mod variants;
 
 pub use allocation::{Group, Holdout, Layer, SPLITS_KEPT, Split};
+pub use attribute_names::AttributeNames;
 pub use compatibility::Evidence;
 pub use definition::Experiment;
 pub use difference::{Difference, differences};

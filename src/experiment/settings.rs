@@ -1,13 +1,9 @@
 //! What a user can set on an experiment, with the defaults and the bounds.
 
-use std::collections::BTreeMap;
-
-use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
 
 use super::{Goal, Holdout, Layer, Metric, OpenVariants};
-use crate::base::{Attributes, Error, Id, Result, Span, Timestamp, check_length, limits, require};
+use crate::base::{Id, Result, Span, Timestamp, check_length, limits, require};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -99,35 +95,6 @@ impl Settings {
 
     pub fn has_guardrails(&self) -> bool {
         self.metrics.iter().any(|metric| metric.guardrail.is_some())
-    }
-
-    /// Those of a caller's attributes that it declares. An empty value is a missing one.
-    pub fn declared_among(&self, given: &[(Bytes, Bytes)]) -> Result<Attributes> {
-        let mut declared = SmallVec::<[_; limits::ATTRIBUTES]>::new();
-        for name in self.attributes.iter().map(Id::as_str) {
-            let Some((_, value)) = given.iter().rfind(|pair| pair.0 == name) else { continue };
-            let field = || format!("attributes.{name}");
-            let value =
-                str::from_utf8(value).map_err(|_| Error::invalid(field(), "is not UTF-8"))?;
-            if value.len() > limits::ATTRIBUTE_BYTES {
-                check_length(&field(), value, limits::ATTRIBUTE_BYTES)?;
-            }
-            declared.extend((!value.is_empty()).then_some((name, value)));
-        }
-        Ok(Attributes::new(declared.into_iter()))
-    }
-
-    /// The attributes to slice a report by, all of which it must declare.
-    pub fn filter_by(&self, wanted: BTreeMap<String, String>) -> Result<Attributes> {
-        for name in wanted.keys() {
-            require(self.attributes.iter().any(|own| own.as_str() == name), "attributes", || {
-                format!(
-                    "the experiment does not declare {name:.64?}; it has [{}]",
-                    self.attributes.iter().map(Id::as_str).collect::<Vec<_>>().join(", ")
-                )
-            })?;
-        }
-        Ok(Attributes::new(wanted.iter().map(|(name, value)| (name.as_str(), value.as_str()))))
     }
 
     pub fn validate(&self, live_variants: usize) -> Result<()> {

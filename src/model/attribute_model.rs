@@ -102,7 +102,7 @@ impl AttributeInput {
         let problem = Problem {
             cells: &cells,
             sizes: std::array::from_fn(|column| {
-                1 + dictionary.0.get(column).map_or(slots, |column| column.1.len())
+                1 + dictionary.0.get(column).map_or(slots, |column| column.values.len())
             }),
             attributes: limits::ATTRIBUTES,
             variants: variants.len(),

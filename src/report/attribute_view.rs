@@ -41,7 +41,7 @@ impl AttributeView<'_> {
             ));
         }
         let dictionary = &self.profiles.dictionary;
-        let wanted = attributes.iter().map(|(name, value)| (dictionary.column(name), value));
+        let wanted = attributes.iter().map(|(number, value)| (dictionary.column(number), value));
         let find = |(column, value): (Option<usize>, &[u8])| {
             let found = column.and_then(|column| {
                 Some((column, if value.is_empty() { 0 } else { dictionary.number(column, value)? }))

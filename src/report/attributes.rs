@@ -40,7 +40,7 @@ pub(super) fn groups(view: AttributeView<'_>, scores: &Posterior) -> Vec<(Slice,
     columns.truncate(MOST_COLUMNS);
     columns.sort_unstable();
     // Values multiply, and each group costs a pass over the periods.
-    let size = |column: &usize| view.model.dictionary.0[*column].1.len() + 1;
+    let size = |column: &usize| view.model.dictionary.0[*column].values.len() + 1;
     while columns.len() > 1 && columns.iter().map(size).product::<usize>() > 300 {
         columns.pop();
     }
@@ -59,8 +59,8 @@ pub(super) fn groups(view: AttributeView<'_>, scores: &Posterior) -> Vec<(Slice,
 impl AttributesReport {
     pub(super) fn of(view: AttributeView<'_>, groups: &[(Slice, Posterior)]) -> Self {
         let (experiment, dictionary) = (view.experiment, &view.profiles.dictionary);
-        let probability = |name: &Id| {
-            let column = view.model.dictionary.column(name.as_str().as_bytes());
+        let probability = |(number, name): (_, &str)| {
+            let column = view.model.dictionary.column(number);
             let own = view
                 .model
                 .terms
@@ -79,7 +79,10 @@ impl AttributesReport {
                     .filter
                     .iter()
                     .map(|&(column, value)| {
-                        (dictionary.name(column), dictionary.value(column, value))
+                        let name = dictionary.0[column]
+                            .attribute
+                            .map_or("", |number| experiment.attributes.name(number));
+                        (name.into(), dictionary.value(column, value))
                     })
                     .collect(),
                 exposures: slice.timeline.total().exposures,
@@ -91,7 +94,7 @@ impl AttributesReport {
         };
         let mut groups: Vec<AttributeGroup> = groups.iter().map(group).collect();
         groups.sort_by_key(|group| Reverse(group.exposures));
-        let attributes: Vec<_> = experiment.settings.attributes.iter().map(probability).collect();
+        let attributes: Vec<_> = experiment.attributes.declared().map(probability).collect();
         Self { summary: summarise(&attributes, &groups), attributes, groups }
     }
 }

@@ -6,7 +6,8 @@ use rand::seq::IteratorRandom;
 use rand::{Rng, RngExt};
 use serde::Deserialize;
 
-use crate::base::{Attributes, Id, Result, require};
+use crate::base::{Attributes, Id, Result, check_length, limits, require};
+use crate::experiment::AttributeNames;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -35,7 +36,13 @@ pub(super) struct Person {
 }
 
 impl Person {
-    pub fn draw(attributes: &[TrueAttribute], effects: &[TrueEffect], rng: &mut impl Rng) -> Self {
+    /// `names` are those that the experiment declares.
+    pub fn draw(
+        attributes: &[TrueAttribute],
+        effects: &[TrueEffect],
+        names: &AttributeNames,
+        rng: &mut impl Rng,
+    ) -> Self {
         let values: BTreeMap<&Id, &str> =
             attributes.iter().map(|attribute| (&attribute.id, attribute.draw(rng))).collect();
         let mut factors = Vec::new();
@@ -50,7 +57,9 @@ impl Person {
                 .for_each(|(product, factor)| *product *= factor);
         }
         Self {
-            attributes: Attributes::new(values.into_iter().map(|(id, value)| (id.as_str(), value))),
+            attributes: names
+                .select(&Vec::from_iter(values.iter().map(|(id, value)| (id.as_str(), value))))
+                .unwrap_or_default(),
             factors,
         }
     }
@@ -75,6 +84,9 @@ impl TrueAttribute {
 
     pub(super) fn validate(&self) -> Result<()> {
         require(!self.values.is_empty(), "values", || "needs at least one".into())?;
+        self.values
+            .iter()
+            .try_for_each(|value| check_length("values", value, limits::ATTRIBUTE_BYTES))?;
         let fits = self.shares.len() == self.values.len()
             && self.shares.iter().all(|share| (1e-9..=1e9).contains(share));
         require(fits || self.shares.is_empty(), "shares", || {

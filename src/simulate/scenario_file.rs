@@ -171,15 +171,21 @@ impl ScenarioFile {
         visitor as f64 / self.visitors_per_hour / 24.0
     }
 
+    /// Those that the experiment lists, or else all, in the order that gives them their numbers.
+    pub fn declared_attributes(&self) -> Vec<Id> {
+        let all = self.attributes.iter().map(|attribute| attribute.id.clone());
+        let mut names = self.experiment.attributes.clone();
+        names.extend(all.filter(|_| self.experiment.attributes.is_empty()));
+        names.sort();
+        names
+    }
+
     /// The experiment with the variants that have joined by `day`.
     pub fn draft(&self, day: f64) -> Result<Draft> {
         let joined = self.variants.iter().filter(|variant| variant.joins_day <= day);
         let (mut variants, mut settings): (Vec<_>, _) =
             (joined.map(TrueVariant::draft).collect(), self.experiment.clone());
-        if settings.attributes.is_empty() {
-            settings.attributes =
-                self.attributes.iter().map(|attribute| attribute.id.clone()).collect();
-        }
+        settings.attributes = self.declared_attributes();
         if self.ranking.is_some() {
             settings.open_variants.get_or_insert_with(OpenVariants::default);
             variants.push(VariantDraft::named(Id::parse("id", "story-0")?));

@@ -9,12 +9,14 @@ use rand_distr::weighted::WeightedAliasIndex;
 use super::attributes::Person;
 use super::scenario_file::{Audience, ScenarioFile};
 use crate::base::{Id, Segment, Span};
+use crate::experiment::AttributeNames;
 
 /// The spread of the log of an order's value.
 const VALUE_SPREAD: f64 = 0.8;
 
 pub(super) struct World<'a> {
     pub scenario: &'a ScenarioFile,
+    attribute_names: AttributeNames,
     /// One for each page, or for each audience. A world with neither has one page.
     pub segments: Vec<Segment>,
     traffic: Option<WeightedAliasIndex<f64>>,
@@ -55,6 +57,8 @@ fn normal(spread: f64, rng: &mut impl Rng) -> f64 {
 impl<'a> World<'a> {
     pub fn draw(scenario: &'a ScenarioFile, rng: &mut impl Rng) -> Self {
         let variants = scenario.variants.len();
+        let attribute_names =
+            AttributeNames::new(Vec::new(), &scenario.declared_attributes()).unwrap_or_default();
         // `lift_sd` is the spread of the log ratio of two variants, so each gets half the variance.
         let lifts =
             (0..variants).map(|_| normal(scenario.lift_sd / 2f64.sqrt(), rng).exp()).collect();
@@ -70,6 +74,7 @@ impl<'a> World<'a> {
                     .ok();
             return Self {
                 scenario,
+                attribute_names,
                 odds: vec![1.0; variants * segments.len()],
                 segments,
                 traffic,
@@ -99,14 +104,26 @@ impl<'a> World<'a> {
             segments.push(Segment::parse(&path).unwrap_or_default());
         }
         let traffic = (0..pages.pages).map(|page| 1.0 / (page as f64 + 100.0)).collect();
-        Self { scenario, segments, traffic: WeightedAliasIndex::new(traffic).ok(), odds, lifts }
+        Self {
+            scenario,
+            attribute_names,
+            segments,
+            traffic: WeightedAliasIndex::new(traffic).ok(),
+            odds,
+            lifts,
+        }
     }
 
     pub fn visitor(&self, rng: &mut impl Rng) -> Visitor {
         Visitor {
             page: self.traffic.as_ref().map_or(0, |traffic| rng.sample(traffic)),
             reluctance: rng.random(),
-            person: Person::draw(&self.scenario.attributes, &self.scenario.effects, rng),
+            person: Person::draw(
+                &self.scenario.attributes,
+                &self.scenario.effects,
+                &self.attribute_names,
+                rng,
+            ),
         }
     }
 

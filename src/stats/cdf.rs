@@ -47,7 +47,11 @@ impl Cdf {
         match self.knots.partition_point(|knot| knot.log_odds > t) {
             0 => 1.0,
             next if next == self.knots.len() => 0.0,
-            next => interpolate(self.knots[next], self.knots[next - 1], t).clamp(0.0, 1.0),
+            next => {
+                let (low, high) = (self.knots[next], self.knots[next - 1]);
+                let place = (t - low.log_odds) / (high.log_odds - low.log_odds);
+                interpolate(low, high, place).clamp(0.0, 1.0)
+            }
         }
     }
 
@@ -56,7 +60,8 @@ impl Cdf {
         let next = self.knots.partition_point(|knot| knot.below > probability);
         let next = next.clamp(1, self.knots.len() - 1);
         let (low, high) = (self.knots[next], self.knots[next - 1]);
-        logistic(bisect(low.log_odds, high.log_odds, |t| interpolate(low, high, t) < probability))
+        let place = bisect(0.0, 1.0, |place| interpolate(low, high, place) < probability);
+        logistic(low.log_odds + place * (high.log_odds - low.log_odds))
     }
 
     /// The central interval that holds 95% of the belief.
@@ -100,10 +105,9 @@ impl Cdf {
     }
 }
 
-/// The cubic that matches the distribution function and its slope at both knots.
-fn interpolate(low: Knot, high: Knot, t: f64) -> f64 {
-    let width = high.log_odds - low.log_odds;
-    let (u, rise) = ((t - low.log_odds) / width, high.below - low.below);
+/// The cubic that matches the distribution function and its slope at both knots, where `u` is 0 and 1.
+fn interpolate(low: Knot, high: Knot, u: f64) -> f64 {
+    let (width, rise) = (high.log_odds - low.log_odds, high.below - low.below);
     let bend = (1.0 - u) * (low.density * width - rise) - u * (high.density * width - rise);
     low.below + u * rise + u * (1.0 - u) * bend
 }

@@ -3,8 +3,6 @@
 //! The cube root of a rate's belief is nearly normal (Wilson and Hilferty, 1931), and so is the largest
 //! of several normal variables (Clark, "The greatest of a finite set of random variables", 1961).
 
-use std::f64::consts::{FRAC_1_SQRT_2, TAU};
-
 use rand::{Rng, RngExt};
 use rand_distr::StandardNormal;
 use smallvec::SmallVec;
@@ -47,8 +45,21 @@ impl CubeRoot {
     }
 }
 
-fn normal_cdf(z: f64) -> f64 {
-    libm::erfc(-z * FRAC_1_SQRT_2) / 2.0
+/// The standard normal's distribution function, within 1.5e-7, and its density. It needs no exponential
+/// (Abramowitz and Stegun, "Handbook of mathematical functions", 26.2.19).
+fn normal_cdf_and_density(z: f64) -> (f64, f64) {
+    const D: [f64; 6] =
+        [0.049_867_347, 0.021_141_006_1, 0.003_277_626_3, 3.800_36e-5, 4.889_06e-5, 5.383e-6];
+    let x = z.abs().min(40.0);
+    let (square, fourth) = (x * x, x.powi(4));
+    let sum =
+        (1.0 + D[0] * x) + square * (D[1] + D[2] * x) + fourth * (D[3] + D[4] * x + D[5] * square);
+    let slope = (D[0] + 2.0 * D[1] * x)
+        + square * (3.0 * D[2] + 4.0 * D[3] * x)
+        + fourth * (5.0 * D[4] + 6.0 * D[5] * x);
+    let inverse = sum.recip();
+    let tail = inverse.powi(16) / 2.0;
+    (if z < 0.0 { tail } else { 1.0 - tail }, 16.0 * tail * inverse * slope)
 }
 
 impl Normal {
@@ -68,8 +79,8 @@ impl Normal {
 
     fn max(self, other: Self) -> Self {
         let (gap, spread) = (self.mean - other.mean, (self.variance + other.variance).sqrt());
-        let (ahead, bump) =
-            (normal_cdf(gap / spread), spread * (-(gap / spread).powi(2) / 2.0).exp() / TAU.sqrt());
+        let (ahead, density) = normal_cdf_and_density(gap / spread);
+        let bump = spread * density;
         // Both moments are taken about the other's mean, so that no large terms cancel.
         let mean = gap * ahead + bump;
         let square =
@@ -103,7 +114,7 @@ pub fn win_probabilities(beliefs: &[Normal]) -> Shares {
             .take(if leader == safest { 1 } else { 2 })
             .filter(|&rival| rival != k && beliefs.len() > 2);
         let least = rivals.map(|rival| belief.lead_over(beliefs[rival])).fold(lead, f64::min);
-        shares.push(normal_cdf(least));
+        shares.push(normal_cdf_and_density(least).0);
         best_before = after.and_then(|_| larger(best_before, Some(belief)));
     }
     let total: f64 = shares.iter().sum();
@@ -121,6 +132,13 @@ mod tests {
 
     proptest! {
         #![proptest_config(seeded())]
+
+        #[test]
+        fn the_normal_distribution_is_near_the_exact_one(z in -9.0..9.0f64) {
+            let (below, density) = normal_cdf_and_density(z);
+            prop_assert!((below - libm::erfc(-z / 2f64.sqrt()) / 2.0).abs() < 1.5e-7);
+            prop_assert!((density - (-z * z / 2.0).exp() / std::f64::consts::TAU.sqrt()).abs() < 2e-6);
+        }
 
         #[test]
         fn the_shares_are_near_the_exact_win_probabilities(

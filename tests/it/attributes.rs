@@ -92,3 +92,25 @@ fn names_and_values_are_bounded_and_too_many_values_count_as_missing() {
         "16",
     );
 }
+
+#[test]
+fn a_visitor_keeps_her_attributes_while_others_are_declared_and_dropped() {
+    let mut site =
+        Site::running(json!({ "attributes": ["plan", "town"], "eventRetention": "86400s" }));
+    let declare = |names: Value| json!({ "experiment": { "id": "e", "attributes": names }, "updateMask": "attributes" });
+    let attributes = json!({ "plan": "free", "town": "Köln" });
+    let choice = site.on_e("Choose", json!({ "attributes": attributes }));
+    site.ok("UpdateExperiment", declare(json!(["age", "town"])));
+    site.restart();
+    site.ok("Reward", json!({ "decisionId": choice["decisionId"] }));
+
+    let events = site.on_e("ListEvents", json!({}));
+    assert_eq!([0, 1].map(|i| &events["events"][i]["attributes"]), [&attributes; 2]);
+    let slice = site.on_e("GetReport", json!({ "attributes": { "town": "Köln", "age": "" } }));
+    let conversions = items(&slice["variants"]).iter().map(|row| number(&row["conversionCount"]));
+    assert_eq!(conversions.sum::<f64>(), 1.0);
+
+    let ten_new = |round: usize| declare((0..10).map(|n| format!("{round}-{n}")).collect());
+    (0..24).for_each(|round| drop(site.ok("UpdateExperiment", ten_new(round))));
+    site.refused("UpdateExperiment", ten_new(24), "invalid_argument", "250 names");
+}

@@ -30,7 +30,7 @@ pub fn choice_request(request: proto::ChooseRequest, is_bot: bool) -> Result<Cho
         experiment_id: request.experiment_id,
         unit_id: request.unit_id,
         visit,
-        attributes: request.attributes.into_iter().map(|given| (given.name, given.value)).collect(),
+        attributes: request.attributes.into_iter().map(|given| given.0).collect(),
     })
 }
 

@@ -2,35 +2,32 @@
 
 use crate::api::proto;
 use crate::attribution::{EventKind, EventLabels, FoundChoice, Purchase, Total, VisitorEvent};
-
 use crate::experiment::Experiment;
 
-impl From<VisitorEvent> for proto::Event {
-    fn from(event: VisitorEvent) -> Self {
-        let EventLabels { unit_id, event: name, reward_id, refund_id } = event.labels;
-        Self {
-            r#type: i32::from(match event.kind {
-                EventKind::Exposure => proto::EventType::Exposure,
-                EventKind::Reward => proto::EventType::Reward,
-                EventKind::Refund => proto::EventType::Refund,
-            }),
-            time: Some(event.time.into()),
-            unit_id,
-            impression_id: format!("{:016x}", event.impression),
-            variant_id: event.variant_id.as_str().into(),
-            propensity: event.propensity,
-            segment: event.segment.parts(),
-            attributes: event.attributes.to_text(),
-            slot: event.slot.into(),
-            for_holdout: event.is_for_holdout,
-            event: name,
-            metric_id: event.metric_id.map(|id| id.to_string()).unwrap_or_default(),
-            reward_id,
-            refund_id,
-            value: event.value,
-            conversion_count: event.conversions.into(),
-            counted_value: event.counted_value,
-        }
+pub fn show_event(experiment: &Experiment, event: VisitorEvent) -> proto::Event {
+    let EventLabels { unit_id, event: name, reward_id, refund_id } = event.labels;
+    proto::Event {
+        r#type: i32::from(match event.kind {
+            EventKind::Exposure => proto::EventType::Exposure,
+            EventKind::Reward => proto::EventType::Reward,
+            EventKind::Refund => proto::EventType::Refund,
+        }),
+        time: Some(event.time.into()),
+        unit_id,
+        impression_id: format!("{:016x}", event.impression),
+        variant_id: event.variant_id.as_str().into(),
+        propensity: event.propensity,
+        segment: event.segment.parts(),
+        attributes: experiment.attributes.to_text(&event.attributes),
+        slot: event.slot.into(),
+        for_holdout: event.is_for_holdout,
+        event: name,
+        metric_id: event.metric_id.map(|id| id.to_string()).unwrap_or_default(),
+        reward_id,
+        refund_id,
+        value: event.value,
+        conversion_count: event.conversions.into(),
+        counted_value: event.counted_value,
     }
 }
 

@@ -8,7 +8,7 @@ mod report;
 mod values;
 
 pub use decision::{choice_request, rank_request};
-pub use event::show_assignment;
+pub use event::{show_assignment, show_event};
 pub use experiment::show_experiment;
 pub use report::segment_order;
 pub use values::to_json;

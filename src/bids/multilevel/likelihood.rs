@@ -116,6 +116,7 @@ impl Likelihoods {
 
     /// The log likelihood of the `group`th group at `x`, its slope and its second derivative.
     /// Beyond the table it curves down, more sharply if it was still rising at the edge.
+    #[inline(always)]
     fn at(&self, group: usize, x: f64) -> (f64, f64, f64) {
         // This is most of a fit, and multiplying is faster than dividing.
         const SIXTH: f64 = 1.0 / 6.0;
@@ -150,9 +151,11 @@ impl Likelihoods {
         }
         let height =
             |x: f64| self.at(group, x).0 - (x - prior.mean).powi(2) * prior_precision / 2.0;
-        let (top, width, mut sums) = (height(mode), precision.sqrt().recip(), [0.0; 3]);
-        for (z, weight) in HERMITE_7 {
-            let mass = weight * (height(mode + width * z) - top + z * z / 2.0).min(20.0).exp();
+        let width = precision.sqrt().recip();
+        let heights = HERMITE_7.map(|(z, _)| height(mode + width * z));
+        let (top, mut sums) = (heights[heights.len() / 2], [0.0; 3]);
+        for ((z, weight), height) in HERMITE_7.into_iter().zip(heights) {
+            let mass = weight * (height - top + z * z / 2.0).min(20.0).exp();
             sums = [sums[0] + mass, sums[1] + mass * z, sums[2] + mass * z * z];
         }
         let mean = sums[1] / sums[0];

@@ -31,7 +31,7 @@ pub async fn read(engine: &Engine) -> Vec<RewardRequest> {
             candidates: STORIES.iter().map(|story| story.0.into()).collect(),
             ..Visit::default()
         },
-        attributes: [("reader".into(), READERS[reader].into())].into(),
+        attributes: vec![(b"reader"[..].into(), READERS[reader].as_bytes().into())],
         ..ChoiceRequest::default()
     };
 

@@ -1,6 +1,7 @@
 //! Reading visitors' events, and telling which of them are to be erased.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
@@ -10,6 +11,7 @@ use crate::attribution::{Owner, UnitHash, VisitorEvent};
 use crate::base::{Caller, Error, Result, Shard, Timestamp, Uid};
 use crate::engine::Engine;
 use crate::engine::state::Catalog;
+use crate::experiment::Experiment;
 use crate::store::Offsets;
 use crate::store::schema::{Collection, Key, Record, keys};
 
@@ -79,6 +81,8 @@ pub struct EventCursor {
 }
 
 pub struct EventPage {
+    /// It knows all the attributes that the events have.
+    pub experiment: Arc<Experiment>,
     pub events: Vec<VisitorEvent>,
     pub end: EventCursor,
     pub has_more: bool,
@@ -126,7 +130,9 @@ pub async fn list_events(
         .iter()
         .for_each(|(key, _)| offsets.advance(key.shard(), key.event_offset().unwrap_or(0)));
 
+    engine.sync().await?;
     let (erasure, catalog, now) = (Erasure::load(engine).await?, engine.catalog(), engine.now());
+    let experiment = catalog.find_uid(uid)?.experiment();
     let read = move || {
         let mut events = records
             .iter()
@@ -141,6 +147,7 @@ pub async fn list_events(
         .filter(|entry| entry.1 > 0)
         .collect();
     Ok(EventPage {
+        experiment,
         events: engine.compute(read).await?,
         end: EventCursor { experiment: uid.0, last_restore, offsets },
         has_more,

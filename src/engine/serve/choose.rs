@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use bytes::Bytes;
 use futures_util::future::OptionFuture;
 use rand::RngExt;
 
@@ -12,10 +11,13 @@ use super::catch_up::with_catching_up;
 use crate::attribution::{self, Draw, Impression, Shown, Unit, UnitHash, Visitor};
 use crate::base::{Caller, Error, Result, Shard, VariantNo, limits, require};
 use crate::counts::Tally;
+use crate::engine::state::Signer;
 use crate::engine::{Engine, ExperimentState, admin};
 use crate::experiment::{BrowserAccess, Eligibility, Experiment, Reason, Variant, Visit};
 use crate::model::Beliefs;
 use crate::store::{Durability, Transaction};
+
+pub type ShortBytes = smallvec::SmallVec<[u8; 24]>;
 
 #[derive(Clone, Debug, Default)]
 pub struct ChoiceRequest {
@@ -24,7 +26,7 @@ pub struct ChoiceRequest {
     pub unit_id: String,
     pub visit: Visit,
     /// All names and values that the caller sent. The visit gets those that the experiment declares.
-    pub attributes: Vec<(Bytes, Bytes)>,
+    pub attributes: Vec<(ShortBytes, ShortBytes)>,
 }
 
 #[derive(Clone, Debug)]
@@ -41,7 +43,7 @@ pub struct Choice {
 impl Choice {
     /// Signs a draw that has been stored.
     pub(super) fn new(
-        engine: &Engine,
+        signer: &Signer,
         state: &ExperimentState,
         experiment: &Arc<Experiment>,
         draw: Draw,
@@ -55,7 +57,7 @@ impl Choice {
         if counted && !is_for_holdout {
             state.local.note_served(decision.variant, Tally::EXPOSURE);
         }
-        let decision_id = engine.catalog.load().signer.sign(&decision);
+        let decision_id = signer.sign(&decision);
         Self {
             experiment: experiment.clone(),
             position,
@@ -163,7 +165,7 @@ pub(super) fn open(engine: &Engine, caller: &Caller, request: ChoiceRequest) -> 
     let state = engine.find(&experiment_id)?;
     let beliefs = state.beliefs();
     require_access(caller, &beliefs.experiment, BrowserAccess::Choose)?;
-    visit.attributes = beliefs.experiment.settings.declared_among(&attributes)?;
+    visit.attributes = beliefs.experiment.attributes.select(&attributes)?;
     let hash = (!unit_id.is_empty())
         .then(|| engine.catalog.load().signer.unit("unit_id", &unit_id))
         .transpose()?;
@@ -284,6 +286,7 @@ async fn choose_once(
             _ => {}
         }
     }
+    let catalog = engine.catalog.load();
     let finish = |pending: Result<_>| {
         let PendingChoice { state, beliefs, fallback, progress } = pending?;
         let draw = match progress {
@@ -293,7 +296,7 @@ async fn choose_once(
             }
             _ => Draw::uncounted(fallback, Reason::Degraded),
         };
-        Ok(Choice::new(engine, &state, &beliefs.experiment, draw))
+        Ok(Choice::new(&catalog.signer, &state, &beliefs.experiment, draw))
     };
     started.into_iter().map(finish).collect()
 }

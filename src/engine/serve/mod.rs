@@ -14,7 +14,7 @@ mod target;
 mod units;
 mod unmatched;
 
-pub use choose::{Choice, ChoiceRequest, choose};
+pub use choose::{Choice, ChoiceRequest, ShortBytes, choose};
 pub use expose::expose;
 pub use rank::rank;
 pub use refund::{RefundRequest, refund};

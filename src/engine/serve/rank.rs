@@ -86,8 +86,9 @@ async fn rank_once(
         ),
         other => other?,
     };
+    let catalog = engine.catalog.load();
     Ok(draws
         .into_iter()
-        .map(|draw| Choice::new(engine, &state, &beliefs.experiment, draw))
+        .map(|draw| Choice::new(&catalog.signer, &state, &beliefs.experiment, draw))
         .collect())
 }

@@ -55,7 +55,7 @@ impl Aggregates {
         mut counts: ExperimentCounts,
         offsets: Offsets,
     ) -> Self {
-        counts.declare(&experiment.settings.attributes);
+        counts.declare(experiment.attributes.numbers());
         Self {
             total: counts.timeline.total(),
             experiment,
@@ -77,7 +77,7 @@ impl Aggregates {
     pub fn define(&mut self, experiment: Arc<Experiment>, now: Timestamp) {
         self.counts.forget_all_but(&experiment);
         if experiment.settings.attributes != self.experiment.settings.attributes {
-            self.counts.declare(&experiment.settings.attributes);
+            self.counts.declare(experiment.attributes.numbers());
             self.attribute_fits.model = None;
         }
         self.total = self.counts.timeline.total();

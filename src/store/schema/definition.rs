@@ -8,8 +8,9 @@ use super::format::{too_new, unreadable};
 use super::{Record, unknown_fields, v2};
 use crate::base::{Id, Result, Span, Timestamp, Uid, VariantNo};
 use crate::experiment::{
-    BrowserAccess, Experiment, Goal, GoalKind, Guardrail, Holdout, Layer, Lifecycle, Metric,
-    Metrics, Mode, OpenVariants, Settings, Split, Status, Variant, Variants, check_prior,
+    AttributeNames, BrowserAccess, Experiment, Goal, GoalKind, Guardrail, Holdout, Layer,
+    Lifecycle, Metric, Metrics, Mode, OpenVariants, Settings, Split, Status, Variant, Variants,
+    check_prior,
 };
 
 /// What a stored definition without a `min_win_probability` means.
@@ -30,6 +31,7 @@ impl Record for Experiment {
             lifecycle: Some(write_lifecycle(self.lifecycle)),
             splits: self.splits.iter().map(write_split).collect(),
             known_metrics: self.metrics.known().iter().map(write_metric).collect(),
+            known_attributes: self.attributes.known().iter().map(Id::to_string).collect(),
         }
     }
 
@@ -43,12 +45,16 @@ impl Record for Experiment {
             read_settings(stored.settings.ok_or_else(|| unreadable("it has no settings"))?)?;
         let known_metrics =
             stored.known_metrics.into_iter().map(read_metric).collect::<Result<_>>()?;
+        let known_attributes =
+            stored.known_attributes.into_iter().map(read_id).collect::<Result<_>>()?;
         Ok(Self {
             id: read_id(stored.id)?,
             uid: Uid(stored.uid),
             revision: stored.revision,
             churn: stored.churn,
             metrics: Metrics::new(known_metrics, &settings.metrics).map_err(unreadable)?,
+            attributes: AttributeNames::new(known_attributes, &settings.attributes)
+                .map_err(unreadable)?,
             settings,
             variants,
             lifecycle: read_lifecycle(stored.lifecycle.unwrap_or_default())?,

@@ -3,13 +3,13 @@
 use super::checkpoint_columns::{read_tallies, require_equal, write_tallies};
 use super::format::unreadable;
 use super::v2;
-use crate::base::Result;
-use crate::counts::profiles::{BRANCH, COLUMNS, Cells, Dictionary, Profiles};
+use crate::base::{AttributeNo, Result};
+use crate::counts::profiles::{BRANCH, COLUMNS, Cells, Column, Dictionary, Profiles};
 
 pub(super) fn write(profiles: &Profiles) -> v2::Profiles {
-    let column = |(name, values): &(Vec<u8>, indexmap::IndexSet<Vec<u8>, _>)| v2::ProfileColumn {
-        name: name.clone(),
-        values: values.iter().cloned().collect(),
+    let column = |column: &Column| v2::ProfileColumn {
+        attribute: column.attribute.map(|number| number.0.into()),
+        values: column.values.iter().map(|value| value.to_vec()).collect(),
     };
     let period = |(&number, cells): (&u32, &Cells)| v2::ProfilePeriod {
         number,
@@ -24,13 +24,14 @@ pub(super) fn write(profiles: &Profiles) -> v2::Profiles {
 }
 
 pub(super) fn read(stored: v2::Profiles) -> Result<Profiles> {
-    let dictionary = Dictionary(
-        stored
-            .columns
-            .into_iter()
-            .map(|column| (column.name, column.values.into_iter().collect()))
-            .collect(),
-    );
+    let column = |v2::ProfileColumn { attribute, values }| {
+        let number = attribute.map(u8::try_from).transpose().map_err(unreadable)?;
+        Ok(Column {
+            attribute: number.map(AttributeNo),
+            values: values.into_iter().map(Into::into).collect(),
+        })
+    };
+    let dictionary = Dictionary(stored.columns.into_iter().map(column).collect::<Result<_>>()?);
     require_equal(&[dictionary.0.len(), BRANCH + 1])?;
     let mut profiles = Profiles { dictionary, ..Profiles::default() };
     for v2::ProfilePeriod { number, profiles: keys, tallies, exposures } in stored.periods {

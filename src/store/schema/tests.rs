@@ -8,7 +8,9 @@ use crate::attribution::{
     Assignment, AttributionState, Decision, Exposure, ExposureState, Impression, Link, OrderHolder,
     OrderId, Purchase, Refund, Total, UnitHash,
 };
-use crate::base::{Attributes, MetricNo, MetricSet, Segment, Shard, Timestamp, Uid, VariantNo};
+use crate::base::{
+    AttributeNo, Attributes, MetricNo, MetricSet, Segment, Shard, Timestamp, Uid, VariantNo,
+};
 use crate::counts::{Count, DelayBucket, Excess, ExperimentCounts, ImportRow, Tally};
 use crate::experiment::{CandidateSet, Draft, Experiment, Group};
 use crate::store::{Event, Offsets};
@@ -43,7 +45,9 @@ fn decision() -> impl Strategy<Value = Decision> {
             slot: set as u8,
             propensity: (set > 0).then_some(0.25),
             unit: (set > 1).then_some(UnitHash([7; 16])),
-            attributes: Attributes::new([("a", "b")].into_iter().take(set as usize)),
+            attributes: Attributes::new(
+                [(AttributeNo(1), &b"b"[..])].into_iter().take(set as usize),
+            ),
             ..Impression::new(nonce, exposure_state)
         },
     );
