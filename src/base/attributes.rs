@@ -15,7 +15,9 @@ impl Attributes {
     pub fn new<'a>(pairs: impl IntoIterator<Item = (AttributeNo, &'a [u8])>) -> Self {
         let mut bytes = smallvec::SmallVec::<[u8; 256]>::new();
         for (number, value) in pairs {
-            bytes.extend([number.0, value.len() as u8].iter().chain(value).copied());
+            bytes.push(number.0);
+            bytes.push(value.len() as u8);
+            bytes.extend_from_slice(value);
         }
         Self::from_bytes(&bytes)
     }

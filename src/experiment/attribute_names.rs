@@ -47,7 +47,9 @@ impl AttributeNames {
     pub fn select(&self, given: &[(impl AsRef<[u8]>, impl AsRef<[u8]>)]) -> Result<Attributes> {
         let mut selected = SmallVec::<[_; limits::ATTRIBUTES]>::new();
         for (number, name) in self.declared() {
-            let found = given.iter().rfind(|pair| pair.0.as_ref() == name.as_bytes());
+            // The last byte tells most names apart, and sooner than comparing them whole.
+            let is_it = |own: &[u8]| own.last() == name.as_bytes().last() && own == name.as_bytes();
+            let found = given.iter().rfind(|pair| is_it(pair.0.as_ref()));
             if let Some(value) = found.map(|pair| pair.1.as_ref()).filter(|value| !value.is_empty())
             {
                 check_value(name, value)?;

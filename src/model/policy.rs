@@ -39,6 +39,8 @@ pub struct Beliefs {
     pub experiment: Arc<Experiment>,
     /// As reported and tempered, for each live variant in order. They are empty where choices do not need them.
     roots: [Vec<CubeRoot>; 2],
+    /// The same on the scale that is drawn from.
+    normals: [Vec<Normal>; 2],
     /// The live variants' shares, if they are the same for every visitor.
     shares: Vec<f64>,
     /// The same for the first few sets of candidates that have come.
@@ -53,8 +55,8 @@ impl Beliefs {
         models: Models,
         now: Timestamp,
     ) -> Self {
-        let (roots, shares, shares_by_set) = Default::default();
-        let mut beliefs = Self { experiment, roots, shares, shares_by_set, models };
+        let (roots, normals, shares, shares_by_set) = Default::default();
+        let mut beliefs = Self { experiment, roots, normals, shares, shares_by_set, models };
         if beliefs.models.segments.is_none() && beliefs.experiment.settings.mode == Mode::Bandit {
             let experiment = &*beliefs.experiment;
             let counts = WindowedCounts::of(experiment, timeline, DataWindow::Present(now), now);
@@ -71,6 +73,10 @@ impl Beliefs {
                 both.each_ref().map(|own| own.iter().copied().map(CubeRoot::of).collect());
 
             let direction = experiment.settings.goal.direction();
+            beliefs.normals = beliefs
+                .roots
+                .each_ref()
+                .map(|own| own.iter().map(|root| root.normal(direction)).collect());
             let [reported, tempered] =
                 both.each_ref().map(|own| Contest::of(own, direction).win_probability);
             let means = both[1].iter().map(|belief| direction.sign() * belief.mean());
@@ -205,10 +211,14 @@ impl Beliefs {
             positions.iter().map(move |k| live.find(|own| own.1 == k).map_or(0, |own| own.0))
         };
         if !self.is_personal() {
-            let normals = |roots: &Vec<CubeRoot>| {
-                indexes().map(|index| roots[index].normal(direction)).collect()
-            };
-            return self.roots.each_ref().map(normals);
+            let are_all = positions.len() == variants.live().len();
+            return self.normals.each_ref().map(|all| {
+                if are_all {
+                    Normals::from_slice(all)
+                } else {
+                    indexes().map(|index| all[index]).collect()
+                }
+            });
         }
         let mut factors = SmallVec::<[CubeRoot; 8]>::new();
         match &self.models.attributes {
@@ -253,12 +263,8 @@ impl Beliefs {
             tempered.iter().map(|belief| belief.mean),
             positions[0] == self.experiment.variants.live()[0],
         );
-        self.blend(
-            &shares::win_probabilities(&reported),
-            &shares::win_probabilities(&tempered),
-            means,
-            has_control,
-        )
+        let chances = shares::win_probabilities([&reported, &tempered]);
+        self.blend(&chances[0], &chances[1], means, has_control)
     }
 
     /// The shares that follow from both kinds of win probability, and from the settings.

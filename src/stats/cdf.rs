@@ -25,7 +25,10 @@ impl Cdf {
         let density = Density::of(belief);
         let (mut knots, mut top, mut below) = (Vec::with_capacity(32 * NODES), density.high, 1.0);
         while top > density.low {
-            let bottom = (top - density.step(top) / 2.0).min(top.next_down());
+            // Interpolation needs closer knots than integration does, except far out in the tails.
+            let step = density.step(top);
+            let is_tail = density.at(top).max(density.at(top - step)) * step < 1e-3;
+            let bottom = (top - if is_tail { step } else { step / 2.0 }).min(top.next_down());
             let panel = Panel::new(top, bottom);
             let values = panel.nodes.map(|t| density.at(t));
             let above = panel.integrals_above(&values);
@@ -60,8 +63,13 @@ impl Cdf {
         let next = self.knots.partition_point(|knot| knot.below > probability);
         let next = next.clamp(1, self.knots.len() - 1);
         let (low, high) = (self.knots[next], self.knots[next - 1]);
-        let place = bisect(0.0, 1.0, |place| interpolate(low, high, place) < probability);
-        logistic(low.log_odds + place * (high.log_odds - low.log_odds))
+        let width = high.log_odds - low.log_odds;
+        let newton_step = |u: f64, _| {
+            let slope = width * (low.density + u * (high.density - low.density));
+            let miss = interpolate(low, high, u) - probability;
+            (u - miss / slope.max(f64::MIN_POSITIVE)).clamp(0.0, 1.0)
+        };
+        logistic(low.log_odds + width * (0..4).fold(0.5, newton_step))
     }
 
     /// The central interval that holds 95% of the belief.

@@ -59,7 +59,7 @@ fn normal_cdf_and_density(z: f64) -> (f64, f64) {
         + fourth * (5.0 * D[4] + 6.0 * D[5] * x);
     let inverse = sum.recip();
     let tail = inverse.powi(16) / 2.0;
-    (if z < 0.0 { tail } else { 1.0 - tail }, 16.0 * tail * inverse * slope)
+    (0.5 + (0.5 - tail).copysign(z), 16.0 * tail * inverse * slope)
 }
 
 impl Normal {
@@ -77,6 +77,7 @@ impl Normal {
         (self.mean - other.mean) / (self.variance + other.variance).sqrt()
     }
 
+    #[inline(always)]
     fn max(self, other: Self) -> Self {
         let (gap, spread) = (self.mean - other.mean, (self.variance + other.variance).sqrt());
         let (ahead, density) = normal_cdf_and_density(gap / spread);
@@ -92,31 +93,46 @@ impl Normal {
     }
 }
 
-fn larger(a: Option<Normal>, b: Option<Normal>) -> Option<Normal> {
-    a.zip(b).map(|(a, b)| a.max(b)).or(a).or(b)
+/// For each of `N` contests of one size, about the probability that each belief is the best.
+///
+/// Each step waits for the one before, so several contests side by side take little longer than one.
+pub fn win_probabilities<const N: usize>(contests: [&[Normal]; N]) -> [Shares; N] {
+    let last = contests[0].len() - 1;
+    if last == 0 {
+        return contests.map(|_| Shares::from_elem(1.0, 1));
+    }
+    let larger = |a: [Normal; N], b: [Normal; N]| std::array::from_fn(|i| a[i].max(b[i]));
+    // The best of the beliefs up to each, and of those from each on.
+    let mut up_to: SmallVec<[_; 8]> =
+        (0..=last).map(|k| contests.map(|beliefs| beliefs[k])).collect();
+    let mut from = up_to.clone();
+    let (up_to, from) = (&mut up_to[..], &mut from[..]);
+    for k in 1..last {
+        up_to[k] = larger(up_to[k - 1], up_to[k]);
+        from[last - k] = larger(from[last - k], from[last - k + 1]);
+    }
+    let best_other = |k: usize| match k {
+        0 => from[1],
+        _ if k == last => up_to[k - 1],
+        _ => larger(up_to[k - 1], from[k + 1]),
+    };
+    let best_others: SmallVec<[_; 8]> = (0..=last).map(best_other).collect();
+    std::array::from_fn(|i| chances(contests[i], best_others.iter().map(|best| best[i])))
 }
 
-/// About the probability that each of `beliefs` is the best. They add up to 1.
-pub fn win_probabilities(beliefs: &[Normal]) -> Shares {
-    let leader = Direction::Maximize.best(beliefs.iter().map(|belief| belief.mean));
-    let safest = Direction::Maximize
-        .best(beliefs.iter().map(|belief| belief.mean - 2.0 * belief.variance.sqrt()));
-    let mut best_after = SmallVec::<[Option<Normal>; 8]>::from_elem(None, beliefs.len());
-    for k in (1..beliefs.len()).rev() {
-        best_after[k - 1] = larger(Some(beliefs[k]), best_after[k]);
-    }
-    let (mut shares, mut best_before) = (Shares::new(), None);
-    for (k, (&belief, after)) in beliefs.iter().zip(best_after).enumerate() {
-        let lead = larger(best_before, after).map_or(f64::MAX, |rivals| belief.lead_over(rivals));
-        // A wide rival makes the best of the others seem to reach below these two, which it cannot.
-        let rivals = [leader, safest]
-            .into_iter()
-            .take(if leader == safest { 1 } else { 2 })
-            .filter(|&rival| rival != k && beliefs.len() > 2);
-        let least = rivals.map(|rival| belief.lead_over(beliefs[rival])).fold(lead, f64::min);
-        shares.push(normal_cdf_and_density(least).0);
-        best_before = after.and_then(|_| larger(best_before, Some(belief)));
-    }
+/// Each belief's chance to beat the best of the others, scaled so that they add up to 1.
+fn chances(beliefs: &[Normal], best_others: impl Iterator<Item = Normal>) -> Shares {
+    // A wide rival makes the best of the others seem to reach below these two, which it cannot.
+    let [leader, safest] = [0.0, 2.0].map(|caution| {
+        Direction::Maximize
+            .best(beliefs.iter().map(|belief| belief.mean - caution * belief.variance.sqrt()))
+    });
+    let chance = |((k, belief), best_other): ((usize, &Normal), Normal)| {
+        let over =
+            |rival: usize| if rival == k { f64::MAX } else { belief.lead_over(beliefs[rival]) };
+        normal_cdf_and_density(belief.lead_over(best_other).min(over(leader)).min(over(safest))).0
+    };
+    let mut shares: Shares = beliefs.iter().enumerate().zip(best_others).map(chance).collect();
     let total: f64 = shares.iter().sum();
     shares.iter_mut().for_each(|share| *share /= total);
     shares
@@ -148,7 +164,7 @@ mod tests {
             let belief = |&(rate, size): &(f64, f64)| Beta::FLAT.update(rate * 10f64.powf(size), 10f64.powf(size));
             let beliefs: Vec<Beta> = arms.iter().map(belief).collect();
             let normals: Vec<_> = beliefs.iter().map(|&b| CubeRoot::of(b).normal(direction)).collect();
-            let (near, exact) = (win_probabilities(&normals), Contest::of(&beliefs, direction).win_probability);
+            let ([near], exact) = (win_probabilities([&normals]), Contest::of(&beliefs, direction).win_probability);
             let distance = near.iter().zip(&exact).map(|(a, b)| (a - b).abs()).sum::<f64>() / 2.0;
             prop_assert!(distance < if arms.len() <= 2 { 0.01 } else { 0.15 }, "{near:?} {exact:?}");
         }

@@ -91,8 +91,6 @@ impl Model<'_> {
     fn fit(&mut self, spreads: &[f64]) -> (Vec<Normal>, f64) {
         self.likelihoods.tabulate(spreads[0]);
         let spreads = [&[ROOT_SPREAD], &spreads[1..]].concat();
-        // The change is a sum over the groups.
-        let settled = (2e-6 * self.likelihoods.groups.len() as f64).clamp(1e-3, 0.02);
         let mut round = 0;
         loop {
             let (mut beliefs, mut log_evidence) = self.hierarchy.infer(&spreads, &self.sites);
@@ -121,7 +119,7 @@ impl Model<'_> {
                 site.shift += pace * (shift - site.shift);
             }
             // The evidence is flat where the sites settle, so its error is of the order of `change`.
-            if (round > 0 && change < settled) || round == 50 {
+            if (round > 0 && change < 1e-3) || round == 50 {
                 return (beliefs, log_evidence);
             }
             round += 1;

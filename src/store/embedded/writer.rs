@@ -124,13 +124,16 @@ impl Writer {
                     None => drop(overlay.writes.insert(key, value)),
                 }
             }
-            events.extend(effects.events.into_iter().map(|(_, event)| event));
+            events.extend(Some(effects.events).filter(|own| !own.is_empty()));
         }
         let (mut writes, mut offset) = (Vec::from_iter(overlay.writes), self.last_offset);
         if !(events.is_empty() && appended.is_empty()) {
             offset += 1;
             writes.append(&mut appended);
-            writes.push((log_key(offset), Some(events::encode(events))));
+            writes.push((
+                log_key(offset),
+                Some(events::encode(events.into_iter().flatten().map(|(_, event)| event))),
+            ));
         }
         if !writes.is_empty() {
             self.disk.write(writes)?;

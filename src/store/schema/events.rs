@@ -18,7 +18,7 @@ use crate::counts::{Count, Excess, Tally};
 use crate::experiment::{CandidateSet, Stratum};
 use crate::store::{Event, LogEntry};
 
-pub fn encode(events: Vec<Event>) -> Vec<u8> {
+pub fn encode(events: impl IntoIterator<Item = Event>) -> Vec<u8> {
     let list = v2::Events { events: merged(events).into_iter().map(write_event).collect() };
     let length = list.encoded_len();
     let mut bytes = Vec::with_capacity(length + 8);
@@ -29,9 +29,11 @@ pub fn encode(events: Vec<Event>) -> Vec<u8> {
 }
 
 /// Adds up the counts that differ only in their amounts.
-fn merged(events: Vec<Event>) -> Vec<Event> {
-    let mut kept = Vec::with_capacity(events.len());
-    let mut indexes = FxHashMap::with_capacity_and_hasher(events.len(), FxBuildHasher);
+fn merged(events: impl IntoIterator<Item = Event>) -> Vec<Event> {
+    let events = events.into_iter();
+    let likely = events.size_hint().1.unwrap_or(256);
+    let mut kept = Vec::with_capacity(likely);
+    let mut indexes = FxHashMap::with_capacity_and_hasher(likely, FxBuildHasher);
     for event in events {
         // Those with attributes are seldom alike, and finding out would take longer than keeping them.
         if let Event::Counted(uid, count) = &event
