@@ -13,12 +13,12 @@ use crate::regret::{file, show};
 use crate::server::{Banditd, nameless};
 
 pub fn learning() {
-    let Policies { banditd, textbook, .. } = show("front-page", &file("front-page"), 10);
+    let Policies { banditd, textbook, .. } = show("front-page", &file("front-page"), 40);
     check("  over the textbook", banditd.regret / textbook.regret, ..=0.5);
     for (ratio, slot) in banditd.rate_ratios.into_iter().zip(1..) {
         check(&format!("  reported over true rates in slot {slot}"), ratio, 0.95..=1.05);
     }
-    show("with a third of the traffic", &file("front-page").replace("= 3000", "= 1000"), 10);
+    show("with a third of the traffic", &file("front-page").replace("= 3000", "= 1000"), 40);
 }
 
 fn top_five(stories: Range<usize>) -> Vec<u8> {

@@ -39,7 +39,7 @@ pub struct Beliefs {
     pub experiment: Arc<Experiment>,
     /// As reported and tempered, for each live variant in order. They are empty where choices do not need them.
     roots: [Vec<CubeRoot>; 2],
-    /// The same on the scale that is drawn from.
+    /// The same on the scale that is drawn from, by position.
     normals: [Vec<Normal>; 2],
     /// The live variants' shares, if they are the same for every visitor.
     shares: Vec<f64>,
@@ -73,10 +73,16 @@ impl Beliefs {
                 both.each_ref().map(|own| own.iter().copied().map(CubeRoot::of).collect());
 
             let direction = experiment.settings.goal.direction();
-            beliefs.normals = beliefs
-                .roots
-                .each_ref()
-                .map(|own| own.iter().map(|root| root.normal(direction)).collect());
+            beliefs.normals = beliefs.roots.each_ref().map(|roots| {
+                let mut all = vec![Normal::default(); experiment.variants.len()];
+                experiment
+                    .variants
+                    .live()
+                    .iter()
+                    .zip(roots)
+                    .for_each(|(&k, root)| all[k] = root.normal(direction));
+                all
+            });
             let [reported, tempered] =
                 both.each_ref().map(|own| Contest::of(own, direction).win_probability);
             let means = both[1].iter().map(|belief| direction.sign() * belief.mean());
@@ -135,22 +141,25 @@ impl Beliefs {
         rng: &mut impl Rng,
     ) -> Vec<Sample> {
         let (settings, variants) = (&self.experiment.settings, &self.experiment.variants);
-        let normals =
-            (settings.mode == Mode::Bandit && count > 0).then(|| self.normals(positions, visit));
+        let is_learning = settings.mode == Mode::Bandit && count > 0;
+        let personal = (is_learning && self.is_personal()).then(|| self.normals(positions, visit));
         let mut scores = Vec::with_capacity(positions.len());
         let mut draw = |scores: &mut Vec<(f64, usize)>| {
             let is_even = rng.random::<f64>() < settings.min_share * positions.len() as f64;
-            let beliefs = normals
-                .as_ref()
-                .filter(|_| !is_even)
-                .map(|both| &both[usize::from(rng.random::<f64>() >= EXPLORING_SHARE)]);
+            let kind = (is_learning && !is_even)
+                .then(|| usize::from(rng.random::<f64>() >= EXPLORING_SHARE));
             let (explores, favours_control) = (
                 rng.random::<f64>() < settings.exploration,
                 rng.random::<f64>() < GUARDED_CONTROL_SHARE,
             );
             scores.clear();
             scores.extend(positions.iter().enumerate().map(|(index, &position)| {
-                let score = match beliefs.map(|beliefs| beliefs[index]) {
+                let belief = |kind: usize| {
+                    personal
+                        .as_ref()
+                        .map_or_else(|| self.normals[kind][position], |own| own[kind][index])
+                };
+                let score = match kind.map(belief) {
                     // The first of these exponential variables to come falls to each variant by its weight.
                     None => -rng.sample::<f64, _>(Exp1) / variants[position].weight,
                     Some(_)
@@ -211,14 +220,7 @@ impl Beliefs {
             positions.iter().map(move |k| live.find(|own| own.1 == k).map_or(0, |own| own.0))
         };
         if !self.is_personal() {
-            let are_all = positions.len() == variants.live().len();
-            return self.normals.each_ref().map(|all| {
-                if are_all {
-                    Normals::from_slice(all)
-                } else {
-                    indexes().map(|index| all[index]).collect()
-                }
-            });
+            return self.normals.each_ref().map(|all| positions.iter().map(|&k| all[k]).collect());
         }
         let mut factors = SmallVec::<[CubeRoot; 8]>::new();
         match &self.models.attributes {

@@ -13,7 +13,7 @@ use crate::base::{Attributes, Error, Result, Segment, Timestamp, VariantNo};
 use crate::counts::profiles::Profile;
 use crate::counts::{ExperimentCounts, Timeline};
 use crate::experiment::Experiment;
-use crate::model::{DataWindow, Measure, Models, Posterior, WindowedCounts};
+use crate::model::{DataWindow, Measure, Models, PositionBias, Posterior, WindowedCounts};
 use crate::stats::{Beta, Contest};
 
 /// Whose report it is. The default is everyone's.
@@ -272,15 +272,16 @@ impl<'a> Analysis<'a> {
         let numbers = self.rates.positions.iter().map(|&k| self.experiment.variants[k].number);
         let rates: FxHashMap<VariantNo, f64> =
             numbers.zip(self.rates.beliefs.iter().map(|r| r.mean())).collect();
+        let bias = PositionBias::of(&self.timeline);
         let observe = |window: DataWindow| {
             let (mut seen, mut predicted) = (0.0, 0.0);
             for period in &self.timeline.periods {
                 let weight = window.weight(period, self.experiment);
-                for (rate, tally) in
-                    period.tallies.iter().filter_map(|(k, tally)| Some((rates.get(k)?, tally)))
-                {
-                    seen += weight * tally.conversions as f64;
-                    predicted += weight * tally.exposures as f64 * rate;
+                for &(variant, Tally { exposures, conversions, .. }) in &period.tallies {
+                    let Some(rate) = rates.get(&variant) else { continue };
+                    let offset = bias.offset(period, variant, exposures);
+                    seen += weight * conversions as f64;
+                    predicted += weight * exposures as f64 * offset * rate;
                 }
             }
             (seen, predicted)

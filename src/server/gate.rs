@@ -5,13 +5,17 @@ use std::sync::{Arc, OnceLock};
 
 use http::StatusCode;
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::routes::{self, Answer, Routes, TEXT};
 use crate::api::{Audience, Request, Rpc, respond};
 use crate::base::Error;
 
-#[derive(Default)]
+/// For each core, the connections with a backlog that read on in one round. More would only push
+/// each other's requests out of the cache.
+const READERS_AT_ONCE: usize = 3;
+
 pub struct Gate {
     pub routes: OnceLock<Arc<Routes>>,
     /// Why there are no routes yet.
@@ -19,6 +23,21 @@ pub struct Gate {
     pub draining: CancellationToken,
     /// Runs a shared store's transactions and connections, so that they wake no other thread.
     pub store_thread: OnceLock<tokio::runtime::Handle>,
+    readers: Semaphore,
+}
+
+impl Default for Gate {
+    fn default() -> Self {
+        let (routes, obstacle, draining, store_thread) = Default::default();
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Self {
+            routes,
+            obstacle,
+            draining,
+            store_thread,
+            readers: Semaphore::new(READERS_AT_ONCE * cores),
+        }
+    }
 }
 
 impl Gate {
@@ -28,6 +47,7 @@ impl Gate {
 
     /// Returns once the requests that are ready have run, and those that wait have had their turns.
     pub async fn room(self: Arc<Self>) {
+        let _reading = self.readers.acquire().await;
         tokio::task::yield_now().await;
         if let Some(routes) = self.routes.get() {
             let _ = routes.api.admission.take_turns(1).await;

@@ -5,19 +5,21 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use futures_util::future::BoxFuture;
+use futures_util::FutureExt;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf, Take};
+use tokio::task::JoinHandle;
 
 use super::gate::Gate;
 
 /// After this many bytes, the requests that have been read get their turns before more are read. In
 /// overload the others then wait in the system's buffers, where they cost nothing.
-const BYTES_AT_A_TIME: u64 = 4 << 10;
+const BYTES_AT_A_TIME: u64 = 8 << 10;
 
 pub struct Socket<S> {
     stream: Take<S>,
     gate: Arc<Gate>,
-    pause: Option<BoxFuture<'static, ()>>,
+    /// A task, so that it gives up its place even if this connection stops reading.
+    pause: Option<JoinHandle<()>>,
 }
 
 impl<S: AsyncRead> Socket<S> {
@@ -34,8 +36,8 @@ impl<S: AsyncRead + Unpin> AsyncRead for Socket<S> {
     ) -> Poll<io::Result<()>> {
         let Self { stream, gate, pause } = self.get_mut();
         if stream.limit() == 0 {
-            ready!(
-                pause.get_or_insert_with(|| Box::pin(gate.clone().room())).as_mut().poll(context)
+            let _ = ready!(
+                pause.get_or_insert_with(|| tokio::spawn(gate.clone().room())).poll_unpin(context)
             );
             *pause = None;
             stream.set_limit(BYTES_AT_A_TIME);

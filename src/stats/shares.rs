@@ -12,7 +12,7 @@ use super::{Beta, Direction};
 pub type Shares = SmallVec<[f64; 8]>;
 
 /// A belief on a scale where it is normal, and where higher is better.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Normal {
     pub mean: f64,
     variance: f64,

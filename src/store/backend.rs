@@ -37,7 +37,7 @@ pub trait Store: Send + Sync {
     /// Runs `job`, whether or not anyone waits for it. Callers use `transact`.
     fn submit(&self, job: Box<dyn Job>, durability: Durability);
 
-    /// Lets `read` see the records on this thread, if the store has them at hand. Callers use `peek`.
+    /// Lets `read` see the records on this thread, if the store has them at hand and is not busy. Callers use `peek`.
     fn lend(&self, _read: &mut dyn FnMut(&mut dyn Source)) {}
 
     async fn get_bytes(&self, key: &Key) -> Result<Option<Vec<u8>>>;

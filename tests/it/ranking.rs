@@ -119,3 +119,21 @@ fn a_reload_with_fewer_candidates_counts_no_story_again() {
     let again = rank(json!([first[1]["variantId"], first[2]["variantId"]]));
     assert_eq!((&again[0]["decisionId"], site.totals()), (&first[2]["decisionId"], (0, 3)));
 }
+
+#[test]
+fn a_story_that_has_moved_down_is_not_taken_to_have_clicks_still_to_come() {
+    let site = Site::running(json!({}));
+    site.import(&[("a", 1_000, 10_000)], json!({ "slot": 1, "time": "2020-01-01T00:00:00Z" }));
+    let just_now = site.time(-60);
+    site.import(
+        &[("a", 1_000, 10_000), ("b", 1_000, 10_000)],
+        json!({ "slot": 1, "time": just_now }),
+    );
+    site.import(
+        &[("a", 5_000, 100_000), ("b", 500, 10_000)],
+        json!({ "slot": 2, "time": just_now }),
+    );
+    for row in items(&site.report()["variants"]) {
+        assert!((number(&row["rate"]) - 0.1).abs() < 0.002, "{row}");
+    }
+}

@@ -196,8 +196,6 @@ async fn choose_once(
 ) -> Vec<Result<Choice>> {
     let (now, mut rng) = (engine.now(), engine.rng());
     let (shard, mut nameless) = (Shard::of(rng.random()), Nameless::default());
-    // Once the batch must wait for a transaction, to look a unit up before that would mostly be to do it twice.
-    let mut is_assigning = false;
     let start = |request| {
         let (state, beliefs, visit, unit) = open(engine, caller, request)?;
         let experiment = &beliefs.experiment;
@@ -227,19 +225,16 @@ async fn choose_once(
                 (candidates.undrawn(experiment, Reason::Degraded).0, ChoiceProgress::Drawn(draw))
             }
             (Eligibility::Eligible(candidates), Some((id, hash)))
-                if !is_assigning
-                    && let Some(draw) = engine.store.peek(|transaction| {
-                        let (context, unit) =
-                            (state.context(experiment, now), Unit { id: &id, hash });
-                        attribution::kept(transaction, context, &visit, &candidates, unit, &|uid| {
-                            engine.catalog().experiment(uid)
-                        })
-                    }) =>
+                if let Some(draw) = engine.store.peek(|transaction| {
+                    let (context, unit) = (state.context(experiment, now), Unit { id: &id, hash });
+                    attribution::kept(transaction, context, &visit, &candidates, unit, &|uid| {
+                        engine.catalog().experiment(uid)
+                    })
+                }) =>
             {
                 (draw.position, ChoiceProgress::Drawn(draw))
             }
             (Eligibility::Eligible(candidates), Some((id, hash))) => {
-                is_assigning = true;
                 let (state, mut rng, settings) =
                     (state.clone(), engine.rng(), &experiment.settings);
                 let catalog = (settings.layer.is_some() || settings.holdout.is_some())

@@ -36,6 +36,9 @@ use super::transaction::Source;
 use super::{Durability, Health, LogBatch, Offsets, Records, Snapshot, Store};
 use crate::base::{Result, Shard, Uid};
 
+/// With this many jobs under way, a read ahead of the writer would mostly find a new unit, and be done twice.
+const BUSY: usize = 8;
+
 pub struct Embedded {
     disk: Arc<dyn Disk>,
     intake: Arc<Intake>,
@@ -112,7 +115,9 @@ impl Store for Embedded {
     }
 
     fn lend(&self, read: &mut dyn FnMut(&mut dyn Source)) {
-        read(&mut Overlay { disk: &*self.disk, writes: Default::default() });
+        if self.intake.queue.depth() < BUSY {
+            read(&mut Overlay { disk: &*self.disk, writes: Default::default() });
+        }
     }
 
     async fn get_bytes(&self, key: &Key) -> Result<Option<Vec<u8>>> {

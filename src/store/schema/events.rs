@@ -1,10 +1,11 @@
 //! The bytes of an entry of the log: any number of lists of events, end to end. Each list starts
 //! with its format's number, and in format 2 its length follows.
 
-use std::collections::hash_map::Entry;
+use std::hash::{BuildHasher, Hash};
 
+use hashbrown::HashTable;
 use prost::Message;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxBuildHasher;
 
 use super::attribution::{read_group, write_group};
 use super::checkpoint::{read_delay, read_excess, write_excess};
@@ -32,50 +33,47 @@ pub fn encode(events: impl IntoIterator<Item = Event>) -> Vec<u8> {
 fn merged(events: impl IntoIterator<Item = Event>) -> Vec<Event> {
     let events = events.into_iter();
     let likely = events.size_hint().1.unwrap_or(256);
-    let mut kept = Vec::with_capacity(likely);
-    let mut indexes = FxHashMap::with_capacity_and_hasher(likely, FxBuildHasher);
+    let (mut kept, mut indexes) = (Vec::with_capacity(likely), HashTable::with_capacity(likely));
     for event in events {
-        // Those with attributes are seldom alike, and finding out would take longer than keeping them.
-        if let Event::Counted(uid, count) = &event
-            && count.attributes.is_empty()
-        {
-            let Count {
-                period,
-                candidates,
-                variant,
-                delay,
-                group,
-                metric,
-                shared_with,
-                stratum,
-                slot,
-                ..
-            } = *count;
-            match indexes.entry((
-                *uid,
-                period,
-                candidates,
-                variant,
-                delay,
-                (group, metric, shared_with, stratum, slot),
-                count.segment.clone(),
-            )) {
-                Entry::Vacant(index) => drop(index.insert(kept.len())),
-                Entry::Occupied(index) => {
-                    if let Event::Counted(_, sum) = &mut kept[*index.get()] {
-                        sum.tally += count.tally;
-                        sum.excess += count.excess;
-                        sum.withdrawn.conversions += count.withdrawn.conversions;
-                        sum.withdrawn.exposures += count.withdrawn.exposures;
-                        sum.time = sum.time.max(count.time);
-                    }
-                    continue;
-                }
+        if let Some(key) = cell_of(&event) {
+            let hash = FxBuildHasher.hash_one(key);
+            let alike =
+                indexes.find(hash, |&(_, index): &(u64, usize)| cell_of(&kept[index]) == Some(key));
+            if let Some(&(_, index)) = alike
+                && let (Event::Counted(_, sum), Event::Counted(_, count)) =
+                    (&mut kept[index], &event)
+            {
+                sum.tally += count.tally;
+                sum.excess += count.excess;
+                sum.withdrawn.conversions += count.withdrawn.conversions;
+                sum.withdrawn.exposures += count.withdrawn.exposures;
+                sum.time = sum.time.max(count.time);
+                continue;
             }
+            indexes.insert_unique(hash, (hash, kept.len()), |entry| entry.0);
         }
         kept.push(event);
     }
     kept
+}
+
+/// All of a count but its amounts. Those with attributes are seldom alike, and finding out would
+/// take longer than keeping them.
+fn cell_of(event: &Event) -> Option<impl Hash + Eq + Copy> {
+    let Event::Counted(uid, count) = event else { return None };
+    let Count {
+        period, candidates, variant, delay, group, metric, shared_with, stratum, slot, ..
+    } = *count;
+    let kind = (group, metric, shared_with, stratum, slot);
+    count.attributes.is_empty().then_some((
+        *uid,
+        period,
+        candidates,
+        variant,
+        delay,
+        kind,
+        &count.segment,
+    ))
 }
 
 pub fn decode(shard: Shard, offset: u64, mut bytes: &[u8]) -> Result<LogEntry> {
