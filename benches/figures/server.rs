@@ -49,7 +49,8 @@ impl Banditd {
     pub fn command(&self, arguments: &[&str]) {
         let output = Command::new(&self.binary)
             .args(arguments)
-            .args(["--server", &format!("127.0.0.1:{}", self.port), "--key", KEY])
+            .env("BANDITD_SERVER", format!("127.0.0.1:{}", self.port))
+            .env("BANDITD_KEY", KEY)
             .output()
             .unwrap();
         assert!(output.status.success(), "{output:?}");

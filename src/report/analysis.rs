@@ -11,7 +11,7 @@ use super::segment_view::SegmentView;
 use super::traffic::Traffic;
 use crate::base::{Attributes, Error, Result, Segment, Timestamp, VariantNo};
 use crate::counts::profiles::Profile;
-use crate::counts::{ExperimentCounts, Timeline};
+use crate::counts::{ExperimentCounts, Tally, Timeline};
 use crate::experiment::Experiment;
 use crate::model::{DataWindow, Measure, Models, PositionBias, Posterior, WindowedCounts};
 use crate::stats::{Beta, Contest};
