@@ -52,7 +52,7 @@ fn times(size: usize) -> Vec<(&'static str, f64)> {
     let often = |work: &dyn Fn()| median((0..5).map(|_| seconds(work)));
     let command = |arguments: &[&str]| seconds(|| server.command(arguments));
     vec![
-        ("Starting a command", often(&|| server.command(&["compare", "50/1000", "60/1000"]))),
+        ("Starting a command", often(&|| server.command(&["compare", "A=50/1000", "B=60/1000"]))),
         ("banditd list", often(&|| server.command(&["list"]))),
         ("banditd report", often(&|| server.command(&["report", "e"]))),
         ("banditd lookup", often(&|| server.command(&["lookup", "known"]))),

@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::attribute_view::{AttributeView, Filter};
 use super::attributes::{self, AttributesReport};
@@ -270,8 +270,15 @@ impl<'a> Analysis<'a> {
     pub(super) fn delay_correction(&self) -> f64 {
         const CLEAR_DEVIANCE: f64 = 4.0;
         let numbers = self.rates.positions.iter().map(|&k| self.experiment.variants[k].number);
-        let rates: FxHashMap<VariantNo, f64> =
-            numbers.zip(self.rates.beliefs.iter().map(|r| r.mean())).collect();
+        // A variant without recent visitors says nothing of what is still to come.
+        let window = self.experiment.settings.conversion_window;
+        let open = self.timeline.periods.iter().filter(|period| period.closes(window) > self.now);
+        let recent: FxHashSet<VariantNo> =
+            open.flat_map(|period| &period.tallies).map(|entry| entry.0).collect();
+        let rates: FxHashMap<VariantNo, f64> = numbers
+            .zip(self.rates.beliefs.iter().map(|r| r.mean()))
+            .filter(|(number, _)| recent.contains(number))
+            .collect();
         let bias = PositionBias::of(&self.timeline);
         let observe = |window: DataWindow| {
             let (mut seen, mut predicted) = (0.0, 0.0);

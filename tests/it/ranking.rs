@@ -137,3 +137,16 @@ fn a_story_that_has_moved_down_is_not_taken_to_have_clicks_still_to_come() {
         assert!((number(&row["rate"]) - 0.1).abs() < 0.002, "{row}");
     }
 }
+
+#[test]
+fn a_good_story_of_long_ago_does_not_raise_the_rates_of_today() {
+    let site = Site::new();
+    site.create("e", &STORIES, json!({}));
+    site.import(&[("a", 3_000, 10_000)], json!({ "time": "2020-01-01T00:00:00Z" }));
+    site.import(
+        &[("b", 50_000, 500_000), ("c", 50_000, 500_000)],
+        json!({ "time": site.time(-60) }),
+    );
+    let today = number(&site.report()["variants"][1]["rate"]);
+    assert!((today - 0.1).abs() < 0.01, "{today}");
+}
