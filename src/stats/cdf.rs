@@ -25,10 +25,9 @@ impl Cdf {
         let density = Density::of(belief);
         let (mut knots, mut top, mut below) = (Vec::with_capacity(32 * NODES), density.high, 1.0);
         while top > density.low {
-            // Interpolation needs closer knots than integration does, except far out in the tails.
-            let step = density.step(top);
-            let is_tail = density.at(top).max(density.at(top - step)) * step < 1e-3;
-            let bottom = (top - if is_tail { step } else { step / 2.0 }).min(top.next_down());
+            // Interpolation needs closer knots than integration does, except far out in the long lower tail.
+            let step = density.step(top) / if below < 1e-4 { 1.0 } else { 2.0 };
+            let bottom = (top - step).min(top.next_down());
             let panel = Panel::new(top, bottom);
             let values = panel.nodes.map(|t| density.at(t));
             let above = panel.integrals_above(&values);
